@@ -1,0 +1,76 @@
+"""Probabilistic graphical models: one Factor, any semiring, compiled contraction plans."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from factorlab import semirings, zoo
+from factorlab.algebra.contraction import contract, einsum, marginals
+from factorlab.algebra.factor import Factor
+from factorlab.algebra.semiring import Semiring
+from factorlab.algebra.variable import Variable
+from factorlab.cpds.base import CPD
+from factorlab.cpds.tabular import Tabular
+from factorlab.errors import (
+    Error,
+    EvidenceError,
+    FormatError,
+    ImpossibleEvidence,
+    ModelError,
+    RangeError,
+    TooLarge,
+)
+from factorlab.inference.engine import Engine
+from factorlab.inference.enumeration import Enumeration
+from factorlab.inference.exact import JunctionTree, VariableElimination, infer
+from factorlab.inference.planner import plan
+from factorlab.inference.results import BatchPosterior, Explanation, Posterior
+from factorlab.io import load, load_evidence
+from factorlab.models.bayes_net import BayesNet
+from factorlab.models.markov_net import MarkovNet
+from factorlab.planning.plan import Plan
+
+if TYPE_CHECKING:
+    from factorlab import testing as testing
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CPD",
+    "BatchPosterior",
+    "BayesNet",
+    "Engine",
+    "Enumeration",
+    "Error",
+    "EvidenceError",
+    "Explanation",
+    "Factor",
+    "FormatError",
+    "ImpossibleEvidence",
+    "JunctionTree",
+    "MarkovNet",
+    "ModelError",
+    "Plan",
+    "Posterior",
+    "RangeError",
+    "Semiring",
+    "Tabular",
+    "TooLarge",
+    "Variable",
+    "VariableElimination",
+    "contract",
+    "einsum",
+    "infer",
+    "load",
+    "load_evidence",
+    "marginals",
+    "plan",
+    "semirings",
+    "zoo",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name == "testing":  # it needs Hypothesis
+            return importlib.import_module("factorlab.testing")
+        raise AttributeError(f"module 'factorlab' has no attribute {name!r}")

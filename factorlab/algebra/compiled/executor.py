@@ -1,0 +1,85 @@
+"""Bind a program to its tape, and call the kernel."""
+
+import functools
+import threading
+from typing import Any
+
+import numpy as np
+
+from factorlab.algebra.compiled.kernel import compile_kernel, range_cells
+from factorlab.algebra.compiled.lowering import compile_lowering
+from factorlab.algebra.compiled.scaling import MOST_LANES
+from factorlab.algebra.compiled.tape import NARROW
+from factorlab.algebra.executor import Executor, Picks
+from factorlab.algebra.semiring import Semiring
+from factorlab.algebra.tables import Operands, Results, Scaling, Tables
+from factorlab.aliases import Array
+from factorlab.planning.program import Program
+
+CACHE_CELLS = 1 << 19  # rows run side by side only while all their tables stay in the cache
+KEPT_CELLS = 1 << 24  # a thread keeps a workspace up to this size for its next run
+
+_kernel = functools.cache(compile_kernel)
+_lowering = functools.cache(compile_lowering)
+_local = threading.local()
+_NOTHING_GIVEN = Operands(*(np.empty((0, 1)) for _ in range(3)))
+
+
+class CompiledExecutor(Executor):
+    """Runs a program in one call of compiled code, over one buffer, rows innermost."""
+
+    def __init__(
+        self, program: Program, semiring: Semiring, scaling: Scaling, constants: Tables
+    ) -> None:
+        super().__init__(program, semiring, scaling, constants)
+        self._kernel = _kernel(semiring.add, semiring.mul)
+        self._bound: dict[int, tuple[tuple[Any, ...], int]] = {}
+        self._lanes = MOST_LANES
+        while self._lanes > 1 and self._lanes * program.layout.buffer > CACHE_CELLS:
+            self._lanes = self._lanes // 2 if self._lanes > NARROW else 1
+
+    def run(
+        self, states: Array, given: Tables | None, picks: Picks
+    ) -> tuple[Results, Array | None]:
+        """Run the program; see `Executor.run`."""
+        rows = states.shape[1]
+        lanes = 1 if rows < NARROW else self._lanes if rows >= self._lanes else NARROW
+        arguments, size = self._bound.get(lanes) or self._bind(lanes)
+        operands = _NOTHING_GIVEN if given is None else given.operands(self.semiring, self.scaling)
+        cells, shifts = np.empty((self.starts[-1], rows)), np.empty((len(self.starts) - 1, rows))
+        unsafe = self._kernel(
+            *arguments, *operands, states, *picks, _workspace(size), cells, shifts
+        )
+        results = Results(cells, shifts, self.starts, self.scaling)
+        return results, np.isnan(shifts[0]) if unsafe else None
+
+    def _bind(self, lanes: int) -> tuple[tuple[Any, ...], int]:
+        """Lower the program for `lanes` rows; return the kernel's arguments and workspace size."""
+        program, layout = self.program, self.program.layout
+        first_given, first_computed = 1 + program.constants, 1 + program.inputs
+        start = range_cells(len(layout.cells), lanes)
+        slots = np.array([start + lanes * layout.offsets, layout.cells], np.int64)
+        counts = slots[1, first_given:first_computed]
+        slots[0, :first_given] = ~self.constant_starts[:-1]
+        slots[0, first_given:first_computed] = ~(counts.cumsum() - counts)
+        scratch = start + lanes * int(layout.buffer)
+        scratch += -scratch % NARROW
+        spare = 2 * lanes * int(layout.largest)
+        tape, used = _lowering()(*program.arrays, slots[0], program.inputs, lanes, scratch, spare)
+        identities = float(self.semiring.zero), float(self.semiring.one)
+        outputs = np.array(program.outputs, np.int64)
+        arguments = *identities, int(self.scaling), lanes, program.inputs, tape, slots, outputs
+        self._bound[lanes] = (*arguments, *self.constants), scratch + used
+        return self._bound[lanes]
+
+
+def _workspace(size: int) -> Array:
+    """Return this thread's buffer of `size` cells or more, which starts on a cache line."""
+    buffer: Array | None = getattr(_local, "buffer", None)
+    if buffer is None or len(buffer) < size:
+        _local.buffer = buffer = None
+        buffer = np.empty(size + NARROW)
+        buffer = buffer[-buffer.ctypes.data % 64 // 8 :]
+        if size <= KEPT_CELLS:
+            _local.buffer = buffer
+    return buffer

@@ -1,0 +1,1 @@
+"""Conditional probability distributions. Each one emits factors; no engine knows its class."""

@@ -1,0 +1,105 @@
+"""A table of probabilities."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from factorlab.algebra.factor import Factor, wrap
+from factorlab.algebra.variable import Variable
+from factorlab.aliases import Array, Label, Seed
+from factorlab.cpds.base import CPD, describe_row, parameter
+from factorlab.errors import ModelError, listing
+
+ROW_TOLERANCE = 1e-6
+
+
+class Tabular(CPD):
+    """One distribution over the child's states for each combination of its parents' states.
+
+    Parameters
+    ----------
+    table : array_like, shape (P..., states)
+        One axis for each parent, in order, and then the child. Each row must sum to 1 within
+        1e-6. Inference divides it by its sum, so that every engine sees the same model.
+    """
+
+    def __init__(self, table: Any) -> None:
+        self._table = parameter(table, "a table")
+
+    @property
+    def table(self) -> Array:
+        """The read-only table as it was given, of shape (P..., states)."""
+        return self._table
+
+    @classmethod
+    def random(
+        cls, shape: Sequence[int], concentration: float = 1.0, seed: Seed = None
+    ) -> "Tabular":
+        """Draw each row of a table of `shape` (P..., states) from a symmetric Dirichlet."""
+        if not concentration > 0:
+            raise ModelError(f"concentration must be positive, not {concentration!r}")
+        rng = np.random.default_rng(seed)
+        return cls(rng.dirichlet(np.full(shape[-1], concentration), tuple(shape[:-1])))
+
+    def child(
+        self, name: str, parents: Sequence[Variable], states: int | Iterable[Label] | None
+    ) -> Variable:
+        """Check the shape and the rows, and make the child's variable."""
+        table = self._table
+        if table.ndim == 0 or table.size == 0:
+            raise ModelError(f"the table of {name!r} needs an axis of one or more states")
+        child = Variable(name, table.shape[-1] if states is None else states)
+        shape = (*(parent.size for parent in parents), child.size)
+        if table.shape != shape:
+            axes = ", ".join([*(parent.name for parent in parents), name])
+            raise ModelError(
+                f"the table of {name!r} needs the shape {shape}, for the axes ({axes}), "
+                f"not {table.shape}"
+            )
+        if problem := first_bad_row(table.reshape(-1, child.size), ROW_TOLERANCE):
+            raise ModelError(f"{describe_row(name, parents, problem[0])} {problem[1]}")
+        return child
+
+    def factors(self, child: Variable, parents: Sequence[Variable]) -> list[Factor]:
+        """Return the table as one factor."""
+        return [wrap((*parents, child), normalize_rows(self._table))]
+
+    def sample(self, parents: Sequence[Array], n: int, rng: "np.random.Generator") -> Array:
+        """Draw the child's state positions (n,), given each parent's (n,)."""
+        k = self._table.shape[-1]
+        running = self._table.reshape(-1, k).cumsum(1)
+        running = (running / running[:, -1:]).ravel()
+        start = np.zeros(n, np.int64)
+        for parent, size in zip(parents, self._table.shape, strict=False):
+            start = start * size + parent
+        start *= k
+        uniforms, at = rng.random(n), start.copy()
+        while k > 1:  # bisect every case's row at once
+            at += (running[at + (k // 2 - 1)] <= uniforms) * (k // 2)
+            k -= k // 2
+        return at - start
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._table,)
+
+    def __repr__(self) -> str:
+        return f"Tabular(shape={self._table.shape})"
+
+
+def first_bad_row(rows: Array, tolerance: float) -> tuple[int, str] | None:
+    """Find the first of `rows` (rows, states) that is not a distribution, and say why."""
+    if rows.min() >= 0 and rows.max() <= 2 and np.abs(rows.sum(1) - 1).max() <= tolerance * 1.0001:
+        return None
+    with np.errstate(all="ignore"):
+        sums = rows.sum(1)
+    valid = (rows >= 0).all(1) & np.isfinite(sums)
+    row = int(np.argmin(valid & (np.abs(sums - 1) <= tolerance * 1.0001)))
+    why = f"sums to {sums[row]:.10g}, not 1" if valid[row] else "is not a distribution"
+    return row, f"= [{listing(rows[row].tolist(), 8)}] {why}"
+
+
+def normalize_rows(table: Array) -> Array:
+    """Divide by the sums over the last axis, unless they are 1 but for rounding."""
+    sums = table.sum(-1, keepdims=True)
+    return table if np.abs(sums - 1).max() < 1e-14 else table / sums

@@ -1,0 +1,1 @@
+"""Engines, and the results that they return."""

@@ -1,0 +1,158 @@
+"""The exact engines that run on contraction plans."""
+
+import numpy as np
+
+from factorlab.algebra import traceback
+from factorlab.algebra.contraction import contract
+from factorlab.algebra.solver import ExecutorName
+from factorlab.algebra.traceback import Scored
+from factorlab.aliases import Array, Scope
+from factorlab.errors import TooLarge
+from factorlab.inference.engine import TIE, Engine
+from factorlab.inference.results import Posterior
+from factorlab.models.evidence import Cases, Evidence, Soft, log_factors
+from factorlab.models.markov_net import MarkovNet
+from factorlab.models.model import Model
+from factorlab.models.queries import Queries
+from factorlab.models.snapshot import Snapshot, components
+from factorlab.planning.limits import MAX_FLOPS
+from factorlab.planning.program import Goal
+from factorlab.planning.search import Optimize
+
+
+class JunctionTree(Engine):
+    """Exact inference that finds all marginals in one up and one down pass.
+
+    Parameters
+    ----------
+    model : BayesNet or MarkovNet
+        The engine keeps it as it is now, and caches its plans.
+    memory_limit, optimize, max_flops
+        As for `factorlab.plan`.
+    executor : {"auto", "array", "compiled"}
+        By default, compiled code takes over once there is enough work to pay for loading it.
+
+    Examples
+    --------
+    >>> from factorlab import zoo
+    >>> post = JunctionTree(zoo.sprinkler()).infer({"WetGrass": "yes"})
+    >>> round(float(post.marginal("Rain")["yes"]), 4)
+    0.7079
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        memory_limit: float | None = None,
+        *,
+        optimize: Optimize = "auto",
+        executor: ExecutorName = "auto",
+        max_flops: float = MAX_FLOPS,
+    ) -> None:
+        super().__init__(model, memory_limit, max_flops=max_flops)
+        self.queries = Queries(self.snapshot, self.limits, optimize, executor)
+
+    def prepare(self, cases: Cases) -> None:
+        """Plan the passes."""
+        self.queries.solver(cases, Goal.MARGINALS)
+
+    def solve_marginals(self, cases: Cases) -> tuple[Array, Array]:
+        """Run the up and down passes."""
+        return self.queries.marginals(cases)
+
+    def solve_joint(self, cases: Cases, keep: Scope) -> tuple[Array, Array]:
+        """Run an up pass over the factors that matter."""
+        return self.queries.joint(cases, keep)
+
+    def solve_entropy(self, cases: Cases) -> float:
+        """Subtract each factor's expected log from the log evidence."""
+        totals, cells = self.queries.families(cases)
+        factors = log_factors(self.snapshot, cases, range(len(self.snapshot.factors)))
+        logs = np.concatenate([[0.0], *(factor.values for factor in factors)], axis=None)
+        possible = cells[:, 0] > 0
+        return max(0.0, float(totals[0] - cells[possible, 0] @ logs[possible]))
+
+    def solve_draws(self, cases: Cases, n: int, rng: "np.random.Generator") -> Array | None:
+        """Run the up pass, and a traceback that draws."""
+        solver = self.queries.solver(cases, Goal.PICKS)
+        return traceback.draw(solver, cases.states, cases.likelihoods, n, rng)
+
+    def solve_best(self, cases: Cases, k: int) -> list[Scored]:
+        """Run the up pass in max-plus, and a traceback that maximises."""
+        if k == 1:
+            solver = self.queries.solver(cases, Goal.PICKS, maximise=True)
+            return traceback.best(solver, cases.states, cases.likelihoods)
+        solver = self.queries.solver(cases, Goal.TRACE, maximise=True)
+        return traceback.k_best(solver, cases.states, cases.likelihoods, k)
+
+    def solve_marginal_map(self, cases: Cases, targets: Scope) -> list[Scored]:
+        """Sum out each connected group of other variables, and maximise over what is left."""
+        model, executor = self.snapshot, self.queries.executor
+        free = {model.variables[v].name: v for v in targets if v not in cases.observed}
+        factors = log_factors(
+            model, cases, model.unbarren(cases.observed.union(cases.weighted, targets))
+        )
+        scopes = [factor.names for factor in factors]
+        summed = []
+        for group in components(scopes, free):
+            keep = dict.fromkeys(name for i in group for name in scopes[i] if name in free)
+            if len(group) == 1 and len(keep) == len(scopes[group[0]]):
+                summed.append(factors[group[0]])
+            else:
+                parts = [factors[i] for i in group]
+                summed.append(contract(parts, keep, executor=executor, **vars(self.limits)))
+        left = Snapshot(MarkovNet(summed, [model.variables[v] for v in free.values()]))
+        hidden = Cases.of(np.full((len(free), 1), -1))
+        solver = Queries(left, self.limits, "auto", executor).solver(hidden, Goal.PICKS, True)
+        found = []
+        for score, best in traceback.best(solver, hidden.states, None, TIE):
+            states = cases.states[:, 0].copy()
+            states[list(free.values())] = best
+            found.append((score, states))
+        return found
+
+
+class VariableElimination(JunctionTree):
+    """Exact inference that works out only what is asked, from only the factors that matter.
+
+    It leaves out variables that are no ancestors of the query or the evidence, and parts that
+    the evidence cuts off and cannot make impossible. So it answers small queries on models too
+    large for `JunctionTree`, whose parameters it shares.
+    """
+
+    all_at_once = False
+
+    def prepare(self, cases: Cases) -> None:
+        """Plan nothing until there is a query."""
+
+    def solve_marginals(self, cases: Cases) -> tuple[Array, Array]:
+        """Share one pair of passes if that fits, and otherwise ask for each variable alone."""
+        try:
+            return super().solve_marginals(cases)
+        except TooLarge:
+            if not self.snapshot.directed:
+                raise
+        totals, first = self.solve_joint(cases, ())
+        each = [self.solve_joint(cases, (v,))[1] for v in reversed(range(len(cases.states)))]
+        return totals, np.concatenate([first, *reversed(each)])
+
+
+def infer(model: Model, evidence: Evidence | None = None, soft: Soft | None = None) -> Posterior:
+    """Condition a model on one case, exactly.
+
+    This is ``JunctionTree(model).infer(evidence, soft)``, or `VariableElimination` for a
+    Bayesian network that is too large for that. For many queries, keep an engine.
+
+    Raises
+    ------
+    EvidenceError, TooLarge
+    """
+    engine = JunctionTree(model)
+    try:
+        return engine.infer(evidence, soft)
+    except TooLarge:
+        if not engine.snapshot.directed:
+            raise
+    posterior = VariableElimination(model).infer(evidence, soft)
+    posterior.log_evidence  # noqa: B018 - refuse now if the evidence alone is too much
+    return posterior

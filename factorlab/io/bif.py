@@ -1,0 +1,233 @@
+"""The Bayesian Interchange Format, as bnlearn, JavaBayes, aGrUM and pgmpy write it."""
+
+import math
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from factorlab.algebra.variable import Variable
+from factorlab.aliases import Array
+from factorlab.cpds.base import describe_row
+from factorlab.errors import FormatError, ModelError, listing
+from factorlab.io.network import Family, build_network
+from factorlab.io.source import MOST_AXES, MOST_CELLS, Source, parse_numbers
+from factorlab.models.bayes_net import BayesNet
+
+_LEXEME = re.compile(r'"((?:[^"\\\n]|\\.)*+)"|//.*|/\*(?s:.*?)(?:\*/|(\Z))')
+_BLOCK = re.compile(
+    r"\b(?:variable\s++([^{};\n]{1,999}+)\s*+|probability\s*+\(([^{}()]*+)\)\s*+"
+    r"|network\b[^{};\n]{0,999}+\s*+)\{((?:[^{}]++|\{[^{}]*+\})*+)(\}?)"
+)
+_TYPE = re.compile(r"\btype\s++discrete\s*+\[\s*+(\d{1,9})\s*+\]\s*+\{([^{}]*+)\}")
+_PROPERTY = re.compile(r"(?:^|(?<=;))[ \t]*+property\b[^;\n]*+", re.MULTILINE)
+_KEYWORD = re.compile(r"(table|default)\b")
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
+
+
+class _Entry(NamedTuple):
+    """A statement of a probability block."""
+
+    row: int | str  # a row's number, "table" or "default"
+    start: int  # among the numbers of the block
+    offset: int
+
+
+def read_bif(source: Source) -> BayesNet:
+    """Parse a BIF file."""
+    return _Reader(source).read()
+
+
+class _Reader:
+    def __init__(self, source: Source) -> None:
+        self.source, self.error = source, source.error
+        self.strings: list[str] = []
+        self.variables: dict[str, Variable] = {}
+        self.cells = 0
+        if any(mark in source.text for mark in ('"', "//", "/*")):
+            source.text = _LEXEME.sub(self._set_aside, source.text)
+        self.careful = source.may_underflow()
+
+    def _set_aside(self, found: re.Match[str]) -> str:
+        """Drop a comment, or replace a quoted string with a word that stands for it."""
+        if found[2] is not None:
+            raise self.error(found.start(), "a comment is never closed")
+        if found[1] is None:
+            return " " + "\n" * found[0].count("\n")
+        self.strings.append(re.sub(r'\\(["\\])', r"\1", found[1]))
+        return f" \0{len(self.strings) - 1} "
+
+    def _words(self, text: str, count: int | None = None) -> list[str]:
+        """Split at commas and spaces, or at commas alone if that gives `count` words."""
+        words = text.replace(",", " ").split()
+        if count is not None and len(words) != count and text.count(",") == count - 1:
+            spaced = [word.strip() for word in text.split(",")]
+            words = spaced if all(spaced) and "\0" not in text else words
+        if self.strings:
+            return [self.strings[int(word[1:])] if word[0] == "\0" else word for word in words]
+        return words
+
+    def read(self) -> BayesNet:
+        text, declared, blocks, end = self.source.text, {}, [], 0
+        for block in _BLOCK.finditer(text):
+            self._check_gap(end, block.start())
+            end = block.end()
+            if not block[4]:
+                raise self.error(block.start(), "this block's braces are not closed")
+            if block[1] is not None:
+                declared[self._declare(block)] = block.start()
+            elif block[2] is not None:
+                blocks.append(block)
+        self._check_gap(end, len(text))
+        if not declared and not re.search(r"\bnetwork\b.*\s*\{", text[:1000]):
+            raise self.error(0, "this is not a BIF file: it declares no network and no variable")
+
+        families: dict[str, Family] = {}
+        for block in blocks:
+            family = self._family(block)
+            if families.setdefault(family.child.name, family) is not family:
+                raise self.error(
+                    block.start(), f"{family.child.name!r} has a second probability block"
+                )
+        for name, offset in declared.items():
+            if name not in families:
+                raise self.error(offset, f"{name!r} has no probability block")
+        return build_network([families[name] for name in declared])
+
+    def _check_gap(self, start: int, stop: int) -> None:
+        """Pass over text between blocks, unless it is the remains of one."""
+        if stop - start > 1 and (brace := re.search(r"[{}]", self.source.text[start:stop])):
+            raise self.error(
+                start + brace.start(),
+                "this brace belongs to no network, variable or probability block",
+            )
+
+    def _declare(self, block: re.Match[str]) -> str:
+        at, names = block.start(), self._words(block[1], 1)
+        if len(names) != 1:
+            raise self.error(at, "a variable needs one name")
+        name, kinds = names[0], list(_TYPE.finditer(block[3]))
+        if len(kinds) != 1:
+            raise self.error(at, f"{name!r} needs one 'type discrete [ count ] {{ states }}'")
+        if name in self.variables:
+            raise self.error(at, f"{name!r} is declared twice")
+        count = int(kinds[0][1])
+        states = self._words(kinds[0][2], count)
+        if len(states) != count:
+            raise self.error(at, f"{name!r} declares {count} states, and lists {listing(states)}")
+        if _NOT_UTF8.search("".join([name, *states])):
+            raise self.error(at, f"the name or a state of {name!r} is not UTF-8; save the file so")
+        try:
+            self.variables[name] = Variable(name, states)
+        except ModelError as error:
+            raise self.error(at, str(error)) from None
+        return name
+
+    def _scope(self, block: re.Match[str]) -> list[Variable]:
+        """Read the child and the parents from the head of a probability block."""
+        at, head = block.start(), block[2].replace("|", ",")
+        names = self._words(head)
+        if not all(name in self.variables for name in names):
+            spaced = self._words(head, head.count(",") + 1)
+            names = spaced if all(name in self.variables for name in spaced) else names
+        for name in names:
+            if name not in self.variables:
+                raise self.error(at, f"{name!r} is not a declared variable")
+        if not names or len(set(names)) < len(names):
+            raise self.error(at, f"a block needs a child and distinct parents, not {names}")
+        if "|" in block[2] and len(self._words(block[2].partition("|")[0], 1)) != 1:
+            raise self.error(at, "a block needs exactly one variable before the '|'")
+        scope = [self.variables[name] for name in names]
+        self.cells += math.prod([variable.size for variable in scope])
+        if self.cells > MOST_CELLS or len(scope) > MOST_AXES:
+            raise self.error(
+                at,
+                f"the table of {names[0]!r} takes the model over the limit of {MOST_CELLS:,} "
+                f"cells, or has over {MOST_AXES} axes",
+            )
+        return scope
+
+    def _entries(
+        self, block: re.Match[str], child: Variable, parents: list[Variable]
+    ) -> tuple[list[_Entry], Array]:
+        """Split a block into its statements, and parse all of their numbers."""
+        body, offset = block[3], block.start(3)
+        if "property" in body:
+            body = _PROPERTY.sub(lambda found: " " * len(found[0]), body)
+        places = [{state: i for i, state in enumerate(parent.states)} for parent in parents]
+        entries, words, k = [], [], child.size
+        for raw in body.split(";"):
+            statement = raw.lstrip()
+            at, offset = offset + len(raw) - len(statement), offset + len(raw) + 1
+            row: int | str = 0
+            count = k
+            if statement[:1] == "(":
+                head, _, rest = statement[1:].rpartition(")")
+                labels = self._words(head, len(parents))
+                try:
+                    number = 0
+                    for place, label in zip(places, labels, strict=True):
+                        number = number * len(place) + place[label]
+                    row = number
+                except (KeyError, ValueError):
+                    raise self._bad_labels(at, child, parents, labels) from None
+            elif keyword := _KEYWORD.match(statement):
+                row, rest = keyword[1], statement[keyword.end() :]
+                count = k * math.prod(map(len, places)) if row == "table" else k
+            elif statement:
+                raise self.error(at, f"expected a row, 'table' or 'default' for {child.name!r}")
+            else:
+                continue
+            entries.append(_Entry(row, len(words), at))
+            words += rest.replace(",", " ").split()
+            if (found := len(words) - entries[-1].start) != count:
+                raise self.error(at, f"{child.name!r} needs {count} numbers here, and has {found}")
+        numbers = parse_numbers(words, self.careful)
+        if isinstance(numbers, tuple):
+            raise self.error(max(e.offset for e in entries if e.start <= numbers[0]), numbers[1])
+        return entries, numbers
+
+    def _bad_labels(
+        self, at: int, child: Variable, parents: list[Variable], labels: list[str]
+    ) -> FormatError:
+        if len(labels) != len(parents):
+            return self.error(
+                at, f"a row of {child.name!r} needs {len(parents)} states, not {labels}"
+            )
+        parent, label = next(
+            (p, s) for p, s in zip(parents, labels, strict=True) if s not in p.states
+        )
+        states = listing(parent.states)
+        return self.error(
+            at, f"{label!r} is not a state of {parent.name!r}; its states are {states}"
+        )
+
+    def _family(self, block: re.Match[str]) -> Family:
+        """Fill a table from its rows, then from its ``table``, then from its ``default``."""
+        child, *parents = self._scope(block)
+        entries, numbers = self._entries(block, child, parents)
+        n, k = math.prod([parent.size for parent in parents]), child.size
+        given: dict[int | str, _Entry] = {}
+        for entry in entries:
+            if given.setdefault(entry.row, entry) is not entry:
+                what = entry.row if isinstance(entry.row, str) else "row"
+                row = entry.row if isinstance(entry.row, int) else None
+                name = child.name if row is None else describe_row(child.name, parents, row)
+                raise self.error(entry.offset, f"the {what} of {name} is repeated")
+        table, default = given.pop("table", None), given.pop("default", None)
+        if table:  # the child is its slowest axis
+            rows = numbers[table.start : table.start + n * k].reshape(k, n).T.copy()
+        elif default:
+            rows = np.tile(numbers[default.start : default.start + k], (n, 1))
+        elif len(given) < n:
+            absent = describe_row(child.name, parents, next(i for i in range(n) if i not in given))
+            raise self.error(block.start(), f"the row of {absent} is missing")
+        else:
+            rows = np.empty((n, k))
+        if given:  # every statement has a multiple of k numbers
+            rows[list(given)] = numbers.reshape(-1, k)[[e.start // k for e in given.values()]]
+
+        def error(row: int, message: str) -> FormatError:
+            return self.error((given.get(row) or table or default or entries[0]).offset, message)
+
+        return Family(child, parents, rows, error)

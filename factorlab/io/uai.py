@@ -1,0 +1,125 @@
+"""The model and evidence files of the UAI inference competitions."""
+
+import functools
+import itertools
+import math
+import re
+
+from factorlab.algebra.factor import wrap
+from factorlab.algebra.variable import Variable
+from factorlab.aliases import Array
+from factorlab.errors import FormatError
+from factorlab.io.network import Family, build_network
+from factorlab.io.source import MOST_AXES, Source, parse_numbers
+from factorlab.models.bayes_net import BayesNet
+from factorlab.models.markov_net import MarkovNet
+
+MOST_STATES = 1 << 22  # of all variables together
+
+
+class _Words:
+    """The words of a file, read in order. Line breaks mean nothing, and ``#`` starts a comment."""
+
+    def __init__(self, source: Source) -> None:
+        source.text = re.sub("#.*", "", source.text)
+        self.source, self.words, self.at = source, source.text.split(), 0
+        self.careful = source.may_underflow()
+
+    def error(self, index: int, message: str) -> FormatError:
+        words = re.finditer(r"\S+", self.source.text)
+        word = next(itertools.islice(words, max(0, min(index, len(self.words) - 1)), None), None)
+        return self.source.error(word.start() if word else 0, message)
+
+    def take(self, count: int, what: str) -> list[str]:
+        if self.at + count > len(self.words):
+            raise self.error(len(self.words), f"the file ends before {what}")
+        self.at += count
+        return self.words[self.at - count : self.at]
+
+    def integer(self, what: str, least: int = 0, most: float = math.inf) -> int:
+        word = self.take(1, what)[0]
+        if not (word.isdecimal() and len(word) < 19 and least <= int(word) <= most):
+            span = f"{least} or more" if most == math.inf else f"from {least} to {most}"
+            raise self.error(self.at - 1, f"{what} must be an integer, {span}, not {word[:40]!r}")
+        return int(word)
+
+    def weights(self, count: int, what: str) -> Array:
+        numbers = parse_numbers(self.take(count, f"the end of {what}"), self.careful)
+        if not isinstance(numbers, tuple) and numbers.min() < 0:
+            numbers = int(numbers.argmin()), f"{what} has a negative weight"
+        if isinstance(numbers, tuple):
+            raise self.error(self.at - count + numbers[0], numbers[1])
+        return numbers
+
+    def finish(self) -> None:
+        if self.at < len(self.words):
+            raise self.error(self.at, f"{self.words[self.at][:40]!r} stands after the end")
+
+
+def read_uai(source: Source) -> BayesNet | MarkovNet:
+    """Parse a model file. The last variable of a scope is its fastest, and in BAYES the child."""
+    words = _Words(source)
+    kind = words.take(1, "the word MARKOV or BAYES")[0].upper()
+    if kind not in ("MARKOV", "BAYES"):
+        raise words.error(0, f"a UAI model starts with MARKOV or BAYES, not {kind[:40]!r}")
+    n = words.integer("the number of variables")
+    sizes = [words.integer(f"the size of variable {v}", 1) for v in range(n)]
+    if sum(sizes) > MOST_STATES:
+        raise words.error(2, f"the variables have over the limit of {MOST_STATES:,} states")
+    variables = [Variable(str(v), size) for v, size in enumerate(sizes)]
+
+    scopes = []
+    for index in range(words.integer("the number of tables")):
+        length = words.integer(f"the length of scope {index}", int(kind == "BAYES"), MOST_AXES)
+        scope = [words.integer(f"a variable of scope {index}", 0, n - 1) for _ in range(length)]
+        if len(set(scope)) < length:
+            raise words.error(words.at - 1, f"scope {index} repeats a variable: {scope}")
+        scopes.append(tuple(variables[v] for v in scope))
+    tables, starts = [], []
+    for index, members in enumerate(scopes):
+        shape = [variable.size for variable in members]
+        if (count := words.integer(f"the size of table {index}")) != math.prod(shape):
+            raise words.error(
+                words.at - 1, f"table {index} needs {math.prod(shape)} numbers, not {count}"
+            )
+        starts.append(words.at)
+        tables.append(words.weights(count, f"table {index}").reshape(shape))
+    words.finish()
+    if kind == "MARKOV":
+        return MarkovNet(map(wrap, scopes, tables), variables)
+
+    def error(start: int, k: int, row: int, message: str) -> FormatError:
+        return words.error(start + row * k, message)
+
+    families: dict[str, Family] = {}
+    for (*parents, child), table, start in zip(scopes, tables, starts, strict=True):
+        if child.name in families:
+            raise words.error(start, f"variable {child.name} is the child of a second table")
+        rows = table.reshape(-1, child.size)
+        families[child.name] = Family(
+            child, parents, rows, functools.partial(error, start, child.size)
+        )
+    for v, variable in enumerate(variables):
+        if variable.name not in families:
+            raise words.error(2 + v, f"variable {v} is the child of no table")
+    return build_network([families[variable.name] for variable in variables])
+
+
+def read_evidence(source: Source, case: int | None) -> dict[str, int]:
+    """Parse ``count variable state ...``, or a number of cases and then that for each."""
+    words = _Words(source)
+    first = words.integer("the first count") if words.words else 0
+    if len(words.words) == 1 + 2 * first:
+        words.at, first = 0, 1
+    cases: list[dict[str, int]] = []
+    for _ in range(first):
+        cases.append({})
+        for _ in range(words.integer("the number of observed variables")):
+            name, state = str(words.integer("a variable")), words.integer("a state")
+            if cases[-1].setdefault(name, state) != state:
+                raise words.error(words.at - 1, f"variable {name} is given two states")
+    words.finish()
+    cases = cases or [{}]
+    if (case is None and len(cases) > 1) or not 0 <= (case or 0) < len(cases):
+        raise words.error(0, f"the file holds {len(cases)} cases; choose one, from 0, with case=")
+    return cases[case or 0]

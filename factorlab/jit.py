@@ -1,0 +1,90 @@
+"""Functions that are written once, and run as plain Python until Numba pays for itself.
+
+Loading Numba takes most of a second even from its cache, so a small query must not wait for
+it. Callers report the time that they expect to spend without it; past `PATIENCE` it is loaded,
+and every kernel is compiled from then on. The estimates are counted work, never a clock.
+"""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+PATIENCE = 0.2  # seconds of interpreted work
+
+_lock = threading.RLock()
+_unregistered: list[tuple[Callable[..., Any], dict[str, bool]]] = []
+_spent = 0.0
+
+
+def worthwhile(seconds: float) -> bool:
+    """Add work that is about to be done, and say whether to do it in compiled code."""
+    global _spent
+    _spent += seconds
+    return _spent > PATIENCE
+
+
+def helper(function: Callable[P, R]) -> Callable[P, R]:
+    """Let kernels call `function`."""
+    _unregistered.append((function, {}))
+    return function
+
+
+def inlined(function: Callable[P, R]) -> Callable[P, R]:
+    """Let kernels call `function`, which allocates nothing, at no cost for the call."""
+    _unregistered.append((function, {"_nrt": False, "forceinline": True}))
+    return function
+
+
+class Kernel(Generic[P, R]):
+    """A function that gives the same result interpreted and compiled.
+
+    A call runs compiled code once that is `worthwhile`.
+    """
+
+    def __init__(self, function: Callable[P, R]) -> None:
+        self.interpreted = function
+        self.__doc__ = function.__doc__
+
+    @functools.cached_property
+    def compiled(self) -> Callable[P, R]:
+        """The compiled function."""
+        return compile_function(self.interpreted)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Run the function."""
+        return (self.compiled if _spent > PATIENCE else self.interpreted)(*args, **kwargs)
+
+
+def compile_function(function: Callable[P, R], **options: bool) -> Callable[P, R]:
+    """Compile `function` on its first call, with a cache on disk and without the GIL.
+
+    Numba's cache notices edits only in the function's own file, so a function's helpers stand
+    in that file, or the function closes over a `digest` of theirs.
+    """
+    import numba
+    from numba.extending import register_jitable
+
+    with _lock:
+        while _unregistered:
+            callee, callee_options = _unregistered.pop()
+            register_jitable(error_model="numpy", **callee_options)(callee)
+    njit: Any = functools.partial(numba.njit, nogil=True, error_model="numpy", **options)
+    try:
+        compiled: Callable[P, R] = njit(cache=True)(function)
+    except RuntimeError:  # neither the package's folder nor the user's cache can be written
+        compiled = njit()(function)
+    return compiled
+
+
+def digest(*modules: str) -> str:
+    """Hash the source of the named modules."""
+    import hashlib
+    import inspect
+
+    text = "".join(inspect.getsource(sys.modules[name]) for name in modules)
+    return hashlib.sha256(text.encode()).hexdigest()

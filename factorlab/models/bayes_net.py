@@ -1,0 +1,221 @@
+"""Bayesian networks."""
+
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from factorlab.algebra.factor import Factor, as_names
+from factorlab.aliases import Array, Label, Seed
+from factorlab.cpds.base import CPD
+from factorlab.cpds.tabular import Tabular
+from factorlab.errors import EvidenceError, ModelError, listing
+from factorlab.models.data import decode, encode_data
+from factorlab.models.evidence import check_count
+from factorlab.models.model import Model, Names
+from factorlab.models.queries import Queries
+from factorlab.models.snapshot import Snapshot
+from factorlab.planning.limits import Limits
+
+if TYPE_CHECKING:
+    import networkx as nx
+    import pandas as pd
+
+
+class BayesNet(Model):
+    """A directed acyclic graph of variables, each with a distribution given its parents.
+
+    Examples
+    --------
+    >>> bn = BayesNet()
+    >>> bn.add("Cloudy", Tabular([0.5, 0.5]), states=["no", "yes"])
+    >>> bn.add("Rain", Tabular([[0.8, 0.2], [0.2, 0.8]]), ["Cloudy"], states=["no", "yes"])
+    >>> bn.parents("Rain")
+    ('Cloudy',)
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._cpds: dict[str, CPD] = {}
+        self._families: dict[str, tuple[tuple[str, ...], list[Factor]]] = {}
+        self._ties: dict[str, str] = {}
+
+    def add(
+        self,
+        name: str,
+        cpd: CPD | None = None,
+        parents: Names = (),
+        states: int | Iterable[Label] | None = None,
+        *,
+        tied_to: str | None = None,
+    ) -> None:
+        """Add a variable, after its parents.
+
+        Parameters
+        ----------
+        name : str
+        cpd : CPD
+        parents : list of str
+            In the order of the CPD's axes.
+        states : list of labels, optional
+            By default ``0..k-1``, or the labels of `tied_to`.
+        tied_to : str, optional
+            A variable whose parameters this one shares, in place of `cpd`.
+
+        Raises
+        ------
+        ModelError
+            If a shape is wrong or a row is not a distribution. The network is then unchanged.
+        """
+        if isinstance(parents, set | frozenset):
+            raise ModelError(f"the parents of {name!r} have an order, so give a list, not a set")
+        names = tuple(as_names([parents]))
+        if isinstance(name, str) and name in self._variables:
+            raise ModelError(f"the network already has a variable {name!r}")
+        if name in names:
+            raise ModelError(f"{name!r} cannot be its own parent: that is a cycle")
+        earlier = names if tied_to is None else (*names, tied_to)
+        if absent := [other for other in earlier if other not in self._variables]:
+            raise ModelError(f"{name!r} refers to {listing(absent)}, which must be added first")
+        if len(set(names)) < len(names):
+            raise ModelError(f"the parents of {name!r} must differ, and they are {listing(names)}")
+        if tied_to is not None:
+            if cpd is not None:
+                raise ModelError(f"give {name!r} either a CPD or tied_to, not both")
+            cpd = self._cpds[tied_to]
+            states = self._variables[tied_to].states if states is None else states
+        if not isinstance(cpd, CPD):
+            raise ModelError(
+                f"{name!r} needs a CPD, such as Tabular(table), not {type(cpd).__name__}"
+            )
+
+        variables = [self._variables[parent] for parent in names]
+        child = cpd.child(name, variables, states)
+        self._families[name] = names, cpd.factors(child, variables)
+        self._variables[name], self._cpds[name] = child, cpd
+        if tied_to is not None:
+            self._ties[name] = self._ties.get(tied_to, tied_to)
+
+    @classmethod
+    def random(
+        cls,
+        variables: int,
+        states: int = 2,
+        max_parents: int = 2,
+        concentration: float = 1.0,
+        seed: Seed = None,
+    ) -> "BayesNet":
+        """Draw a network over ``X0``, ``X1``, ...
+
+        Each variable has from one to `max_parents` parents among the earlier ones, and rows
+        from a symmetric Dirichlet with that `concentration`.
+        """
+        if variables < 0 or max_parents < 0:
+            raise ModelError("variables and max_parents cannot be negative")
+        rng, net = np.random.default_rng(seed), cls()
+        for i in range(variables):
+            count = min(i, rng.integers(min(1, max_parents), max_parents + 1))
+            parents = [f"X{j}" for j in np.sort(rng.choice(i, count, replace=False))]
+            net.add(f"X{i}", Tabular.random([states] * (count + 1), concentration, rng), parents)
+        return net
+
+    @property
+    def cpds(self) -> Mapping[str, CPD]:
+        """Each variable's CPD."""
+        return MappingProxyType(self._cpds)
+
+    @property
+    def ties(self) -> Mapping[str, str]:
+        """For each tied variable, the first of those whose parameters it shares."""
+        return MappingProxyType(self._ties)
+
+    @property
+    def graph(self) -> "nx.DiGraph[str]":
+        """A new `networkx.DiGraph` with an arc from each parent to its child."""
+        import networkx as nx
+
+        graph: nx.DiGraph[str] = nx.DiGraph()
+        graph.add_nodes_from(self._variables)
+        for name, (parents, _) in self._families.items():
+            graph.add_edges_from((parent, name) for parent in parents)
+        return graph
+
+    def parents(self, name: str) -> tuple[str, ...]:
+        """Return a variable's parents, in the order of its CPD's axes."""
+        return self._families[self._known(name)[0]][0]
+
+    def children(self, name: str) -> tuple[str, ...]:
+        """Return the variables that have `name` as a parent."""
+        self._known(name)
+        return tuple(child for child, (parents, _) in self._families.items() if name in parents)
+
+    def factors(self) -> list[Factor]:
+        """Return the factors of every CPD, in the order of the variables."""
+        return [factor for _, factors in self._families.values() for factor in factors]
+
+    def families(self) -> Mapping[str, tuple[tuple[str, ...], list[Factor]]]:
+        """Return each variable's parents and factors."""
+        return MappingProxyType(self._families)
+
+    def d_separated(self, first: Names, second: Names, given: Names = ()) -> bool:
+        """Say whether the graph makes two sets of variables independent, given a third."""
+        import networkx as nx
+
+        groups = [self._known(names) for names in (first, second, given)]
+        self._known([name for group in groups for name in group])  # they must not overlap
+        return bool(nx.is_d_separator(self.graph, *map(set, groups)))
+
+    def do(self, interventions: Mapping[str, Label]) -> "BayesNet":
+        """Return a new network in which the given variables are forced to the given labels.
+
+        Each becomes a point mass without parents. With no interventions this is a copy.
+        """
+        self._known(list(interventions))
+        net, leaders = BayesNet(), dict[str, str]()
+        for name, variable in self._variables.items():
+            if name in interventions:
+                point = np.arange(variable.size) == variable.index(interventions[name])
+                net.add(name, Tabular(point), states=variable.states)
+                continue
+            net._variables[name], net._cpds[name] = variable, self._cpds[name]
+            net._families[name] = self._families[name]
+            if (leader := leaders.setdefault(self._ties.get(name, name), name)) != name:
+                net._ties[name] = leader
+        return net
+
+    def sample(self, n: int, inputs: Any = None, seed: Seed = None) -> "pd.DataFrame":
+        """Draw `n` independent cases.
+
+        Parameters
+        ----------
+        n : int
+        inputs : optional
+            Values of input variables. A network of tables has none.
+        seed : int or Generator, optional
+
+        Returns
+        -------
+        DataFrame, shape (n, variables)
+            Labels: integer columns for integer labels, and otherwise categorical ones.
+        """
+        check_count(n, "the number of samples", 0)
+        if inputs is not None and len(inputs):
+            raise EvidenceError("this network has no input variables; to force a value, use do")
+        Limits().require(16 * n * len(self._variables), f"{n:,} samples", "Draw them in parts.")
+        rng, drawn = np.random.default_rng(seed), dict[str, Array]()
+        for name, (parents, _) in self._families.items():
+            drawn[name] = self._cpds[name].sample([drawn[parent] for parent in parents], n, rng)
+        return decode(self._variables.values(), drawn.values())
+
+    def log_prob(self, data: Any) -> Array:
+        """Return the log probability (rows,) of each case, with its missing cells summed out."""
+        snapshot = Snapshot(self)
+        return Queries(snapshot).joint(encode_data(snapshot.variables, data)[0], ())[0]
+
+    def __copy__(self) -> "BayesNet":
+        return self.do({})
+
+    def __repr__(self) -> str:
+        arcs = sum(len(parents) for parents, _ in self._families.values())
+        return f"<BayesNet: {len(self._variables):,} variables, {arcs:,} arcs>"

@@ -1,0 +1,203 @@
+"""Choose, cache and run the programs that answer queries on a model.
+
+The program for a query depends on the model and on which variables are observed, never on what
+was asked before. So ties and seeded draws come out the same from a new engine and a used one.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from factorlab.algebra.semirings import MaxPlus, SumProduct
+from factorlab.algebra.solver import ExecutorName, Solver, check_executor
+from factorlab.algebra.variable import look_up
+from factorlab.aliases import Array, Scope
+from factorlab.errors import TooLarge
+from factorlab.models.evidence import Cases
+from factorlab.models.snapshot import Snapshot, components
+from factorlab.planning.limits import Limits, fit
+from factorlab.planning.plan import Plan, Problem
+from factorlab.planning.program import Goal, Request
+from factorlab.planning.search import Optimize, elimination_order, search
+
+CACHED = 64  # plans and programs
+PLANNING_FLOPS = 2e4  # multiply-adds that take as long as planning does, for each factor
+NOTHING: frozenset[int] = frozenset()
+
+
+class Shape(NamedTuple):
+    """What a plan depends on."""
+
+    dropped: frozenset[int] = NOTHING  # observed variables that have no axis
+    keep: Scope = ()
+    factors: Scope | None = None  # all of them, if None
+
+
+class Queries:
+    """The programs of one model. Its methods may be called from several threads."""
+
+    def __init__(
+        self,
+        model: Snapshot,
+        limits: Limits = Limits(),  # noqa: B008 - it is immutable
+        optimize: Optimize = "auto",
+        executor: ExecutorName = "auto",
+    ) -> None:
+        check_executor(executor)
+        if not isinstance(optimize, str) and not callable(optimize):
+            optimize = list(optimize)  # type: ignore[assignment]
+        look_up(elimination_order(optimize), model.number)
+        self.model, self.limits, self.optimize, self.executor = model, limits, optimize, executor
+        self._plan = functools.lru_cache(CACHED)(self._plan_anew)
+        self._solver = functools.lru_cache(CACHED)(self._solver_anew)
+        self._rough_flops = functools.lru_cache(CACHED)(self._rough_flops_anew)
+        self._relevant = functools.lru_cache(CACHED)(self._relevant_anew)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.model, self.limits, self.optimize, self.executor)
+
+    def solver(self, cases: Cases, goal: Goal, maximise: bool = False) -> Solver:
+        """Return the solver of `goal` over the whole model, for cases like these.
+
+        One program serves all evidence, through a vector of zeros and ones for each variable.
+        Observed axes are dropped instead where that saves more than a plan of its own costs.
+        """
+        dropped = cases.observed
+        if cases.states.shape[1] == 1:
+            dropped = dropped & self.model.inner
+            if dropped and self._rough_flops(Shape()) < PLANNING_FLOPS * len(self.model.factors):
+                dropped = NOTHING
+        return self._solver(Shape(dropped), goal, None, cases.weighted, maximise)
+
+    def marginals(self, cases: Cases) -> tuple[Array, Array]:
+        """Return the log evidence (rows,), and all marginals (cells, rows) at `Snapshot.starts`."""
+        if cases.states.shape[1] == 1:
+            return _run(self.solver(cases, Goal.MARGINALS), cases)
+        parts = self._groups(cases, Shape(cases.observed))
+        return self._gather(
+            cases,
+            self.model.starts[-1],
+            ((rows, part, self.solver(part, Goal.MARGINALS)) for rows, part in parts),
+        )
+
+    def joint(self, cases: Cases, keep: Scope) -> tuple[Array, Array]:
+        """Return a log total (rows,), and the posterior over `keep` (cells, rows).
+
+        Factors that cannot change the posterior are left out, so the total is the log evidence
+        only if `keep` is empty. It is -inf exactly where the evidence is impossible.
+        """
+
+        def shape(part: Cases) -> Shape:
+            dropped = part.observed.difference(keep)
+            needed = part.observed.union(part.partly, part.weighted)
+            return Shape(dropped, keep, self._relevant(dropped, needed, keep, part.weighted))
+
+        def solver(part: Cases) -> Solver:
+            indicated = part.partly | part.observed.intersection(keep)
+            return self._solver(shape(part), Goal.TOTAL, indicated, part.weighted, False)
+
+        self.limits.require_result(self._problem(Shape(keep=keep)))
+        if cases.states.shape[1] == 1:
+            return _run(solver(cases), cases)
+        parts = ((rows, part, solver(part)) for rows, part in self._groups(cases, shape(cases)))
+        return self._gather(cases, self.model.problem.cells(keep), parts)
+
+    def families(self, cases: Cases) -> tuple[Array, Array]:
+        """Return one case's log evidence, and its posterior over the hidden axes of each input.
+
+        The inputs are the factors and then the likelihoods, after one cell for the total.
+        """
+        shape = Shape(cases.observed)
+        return _run(self._solver(shape, Goal.FAMILIES, NOTHING, cases.weighted, False), cases)
+
+    def _relevant_anew(
+        self, dropped: frozenset[int], needed: frozenset[int], keep: Scope, weighted: Scope
+    ) -> Scope:
+        model = self.model
+        factors = model.unbarren(needed.union(keep))
+        if not keep:
+            return factors
+        # A part that the evidence cuts off only scales the answer, unless it can be zero.
+        scopes, asked = [model.problem.inputs[index] for index in factors], {*keep, *weighted}
+        relevant: list[int] = []
+        for group in components(scopes, dropped):
+            if any(not asked.isdisjoint(scopes[i]) or model.has_zero(factors[i]) for i in group):
+                relevant += [factors[i] for i in group]
+        return tuple(sorted(relevant))
+
+    def _problem(self, shape: Shape) -> Problem:
+        whole = self.model.problem
+        inputs = (
+            whole.inputs
+            if shape.factors is None
+            else tuple([whole.inputs[i] for i in shape.factors])
+        )
+        return dataclasses.replace(whole, inputs=inputs, keep=shape.keep, observed=shape.dropped)
+
+    def _plan_anew(self, shape: Shape) -> Plan:
+        return search(self._problem(shape), self.optimize)
+
+    def _rough_flops_anew(self, shape: Shape) -> float:
+        try:
+            return search(self._problem(shape), effort=0).flops
+        except TooLarge:
+            return math.inf
+
+    def _solver_anew(
+        self,
+        shape: Shape,
+        goal: Goal,
+        indicated: frozenset[int] | None,
+        weighted: Scope,
+        maximise: bool,
+    ) -> Solver:
+        model, plan = self.model, self._plan(shape)
+        everything = range(len(model.variables))
+        request = Request(
+            goal, tuple(everything if indicated is None else sorted(indicated)), weighted
+        )
+        tables = model.tables
+        if shape.factors is not None and len(shape.factors) < len(model.factors):
+            tables = model.pack([model.factors[index] for index in shape.factors])
+        semiring = MaxPlus if maximise else SumProduct
+        return Solver(fit(plan, request, self.limits), tables, semiring, self.executor)
+
+    def _groups(self, cases: Cases, shape: Shape) -> Iterator[tuple[Array | slice, Cases]]:
+        """Split rows by which variables they observe, if a plan for each pattern is cheaper."""
+        rows, differing = cases.states.shape[1], sorted(cases.partly & self.model.inner)
+        shared = rows * self._rough_flops(shape) if differing else 0.0
+        planning = 2 * PLANNING_FLOPS * len(self.model.factors)
+        if shared > 2 * planning:
+            patterns: dict[bytes, list[int]] = {}
+            # With too many patterns for any to repeat, the rest need not be looked at.
+            for row, bits in enumerate(np.packbits(cases.states[differing].T >= 0, axis=1)):
+                patterns.setdefault(bits.tobytes(), []).append(row)
+                if len(patterns) * planning > shared:
+                    break
+            else:
+                for members in map(np.array, patterns.values()):
+                    yield members, cases.rows(members)
+                return
+        if rows:
+            yield slice(None), cases
+
+    def _gather(
+        self, cases: Cases, cells: int, parts: Iterator[tuple[Array | slice, Cases, Solver]]
+    ) -> tuple[Array, Array]:
+        rows = cases.states.shape[1]
+        Limits().require(
+            8 * rows * int(cells), f"the result for {rows:,} rows", "Use smaller batches."
+        )
+        totals, results = np.empty(rows), np.empty((cells, rows))
+        for members, part, solver in parts:
+            totals[members], results[:, members] = _run(solver, part)
+        results[:, totals == -np.inf] = np.nan
+        return totals, results
+
+
+def _run(solver: Solver, cases: Cases) -> tuple[Array, Array]:
+    return solver.run(cases.states, cases.likelihoods).normalize()

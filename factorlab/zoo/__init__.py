@@ -1,0 +1,5 @@
+"""Ready-made models."""
+
+from factorlab.zoo.textbook import asia, sprinkler
+
+__all__ = ["asia", "sprinkler"]
