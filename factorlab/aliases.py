@@ -9,6 +9,8 @@ Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Label: TypeAlias = Hashable
 Scope: TypeAlias = tuple[int, ...]  # variable numbers, slowest axis first
 
+STATE = np.int32  # the type of a state's position, with -1 for hidden
+
 if TYPE_CHECKING:
     Seed: TypeAlias = int | np.random.Generator | None
 else:  # naming Generator would import numpy.random at start-up

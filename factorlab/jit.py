@@ -6,9 +6,9 @@ and every kernel is compiled from then on. The estimates are counted work, never
 """
 
 import functools
-import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any, Generic, ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -31,6 +31,12 @@ def worthwhile(seconds: float) -> bool:
 def helper(function: Callable[P, R]) -> Callable[P, R]:
     """Let kernels call `function`."""
     _unregistered.append((function, {}))
+    return function
+
+
+def plain(function: Callable[P, R]) -> Callable[P, R]:
+    """Let kernels call `function`, which allocates nothing and so needs no reference counts."""
+    _unregistered.append((function, {"_nrt": False}))
     return function
 
 
@@ -60,12 +66,17 @@ class Kernel(Generic[P, R]):
         return (self.compiled if _spent > PATIENCE else self.interpreted)(*args, **kwargs)
 
 
-def compile_function(function: Callable[P, R], **options: bool) -> Callable[P, R]:
+def compile_function(
+    function: Callable[P, R], uses: Sequence[ModuleType] = (), **options: bool
+) -> Callable[P, R]:
     """Compile `function` on its first call, with a cache on disk and without the GIL.
 
-    Numba's cache notices edits only in the function's own file, so a function's helpers stand
-    in that file, or the function closes over a `digest` of theirs.
+    Numba's cache notices edits only in the function's own file. List in `uses` any other modules
+    whose helpers or constants it depends on: their source then names the cache's files.
     """
+    import hashlib
+    import inspect
+
     import numba
     from numba.extending import register_jitable
 
@@ -73,18 +84,14 @@ def compile_function(function: Callable[P, R], **options: bool) -> Callable[P, R
         while _unregistered:
             callee, callee_options = _unregistered.pop()
             register_jitable(error_model="numpy", **callee_options)(callee)
-    njit: Any = functools.partial(numba.njit, nogil=True, error_model="numpy", **options)
+    if uses:
+        digest = hashlib.sha256("".join(map(inspect.getsource, uses)).encode()).hexdigest()
+        function.__qualname__ = f"{function.__name__}_{digest[:12]}"
+    njit: Any = functools.partial(
+        numba.njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options
+    )
     try:
         compiled: Callable[P, R] = njit(cache=True)(function)
     except RuntimeError:  # neither the package's folder nor the user's cache can be written
         compiled = njit()(function)
     return compiled
-
-
-def digest(*modules: str) -> str:
-    """Hash the source of the named modules."""
-    import hashlib
-    import inspect
-
-    text = "".join(inspect.getsource(sys.modules[name]) for name in modules)
-    return hashlib.sha256(text.encode()).hexdigest()

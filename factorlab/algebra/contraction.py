@@ -23,7 +23,7 @@ from factorlab.algebra.semirings import LogSumExp, SumProduct
 from factorlab.algebra.solver import ExecutorName, Solver, check_executor
 from factorlab.algebra.tables import Results, Tables
 from factorlab.algebra.variable import Variable, collect, look_up
-from factorlab.aliases import Array
+from factorlab.aliases import STATE, Array
 from factorlab.errors import ModelError, RangeError
 from factorlab.planning.limits import ALWAYS_FITS, MAX_FLOPS, Limits, fit
 from factorlab.planning.plan import Problem
@@ -172,7 +172,7 @@ def _parse(equation: str, ranks: list[int]) -> tuple[list[list[str]], list[str]]
 def describe(
     factors: Sequence[Factor], keep: Sequence[str], optimize: Optimize = "auto"
 ) -> tuple[Problem, list[Variable]]:
-    """Number the variables of `factors`, and check the names in `keep` and `optimize`."""
+    """Give numbers to the variables of `factors`, and check the names in `keep` and `optimize`."""
     variables = collect(variable for factor in factors for variable in factor.variables)
     number = {name: v for v, name in enumerate(variables)}
     look_up(elimination_order(optimize), number)
@@ -226,7 +226,7 @@ def _solve(
             wrap(s, np.empty(shape, dtype), semiring)
             for s, shape in zip(scopes, shapes, strict=True)
         ]
-    states = np.zeros((len(variables), rows), np.int64)
+    states = np.zeros((len(variables), rows), STATE)
     states[list(program.plan.sliced)] = -1
     results = solver.run(states, Tables.of(varying, dtype) if varying else None)
     return _to_factors(results, scopes, batch, semiring)

@@ -7,7 +7,7 @@ import numpy as np
 
 from factorlab.algebra.semiring import Semiring
 from factorlab.algebra.tables import Results, Scaling, Tables
-from factorlab.aliases import Array
+from factorlab.aliases import STATE, Array
 from factorlab.planning.program import Program
 
 
@@ -23,7 +23,7 @@ class Picks(NamedTuple):
     tolerance: float = 0.0
 
 
-NO_PICKS = Picks(np.empty((0, 0), np.int64), np.empty((0, 0)))
+NO_PICKS = Picks(np.empty((0, 0), STATE), np.empty((0, 0)))
 
 
 class Executor(abc.ABC):

@@ -10,6 +10,7 @@ from factorlab.algebra.semiring import Semiring
 from factorlab.algebra.semirings import SumProduct
 from factorlab.algebra.variable import Variable, collect, unknown_variable
 from factorlab.aliases import Array, Label
+from factorlab.collector import collector_paused
 from factorlab.errors import EvidenceError, ImpossibleEvidence, ModelError, RangeError
 from factorlab.planning.limits import Limits
 
@@ -286,6 +287,7 @@ def wrap(
     return factor
 
 
+@collector_paused
 def cut(cells: Array, parts: Iterable[tuple[str, tuple[Variable], slice]]) -> dict[str, Factor]:
     """Cut a vector into named factors of one variable each: `wrap`, for many at once."""
     cells.flags.writeable = False

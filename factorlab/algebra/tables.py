@@ -17,9 +17,11 @@ from factorlab.algebra.factor import Factor, stored
 from factorlab.algebra.semiring import Semiring
 from factorlab.algebra.semirings import LogSumExp, MaxPlus
 from factorlab.aliases import Array
+from factorlab.collector import collector_paused
 from factorlab.errors import RangeError
 
 LOG2 = math.log(2.0)
+MANY_ROWS = 256  # from here on, one array call for each table beats one for all
 TINY = 2.0**-1000  # no product of two cells may fall below this without notice
 
 
@@ -41,14 +43,14 @@ class Operands(NamedTuple):
 
 def scaling_of(semiring: Semiring, dtype: np.dtype[Any]) -> Scaling:
     """Say how a run in `semiring` keeps its tables in range."""
-    if semiring.in_logs is not None and dtype == float:
+    if semiring.in_logs is not None and dtype == np.float64:
         return Scaling.POWERS
     return Scaling.LOGS if semiring == LogSumExp else Scaling.NONE
 
 
 def per_table(operation: np.ufunc, cells: Array, starts: Array) -> Array:
     """Reduce each table of `cells` to one cell: (cells, rows) to (tables, rows)."""
-    if cells.shape[1] < 64:
+    if cells.shape[1] < MANY_ROWS:
         return operation.reduceat(cells, starts[:-1])  # type: ignore[no-any-return]
     return np.array([operation.reduce(cells[a:b]) for a, b in itertools.pairwise(starts)])
 
@@ -68,6 +70,7 @@ class Tables:
         self.cells, self.starts, self.in_logs = cells, starts, in_logs
 
     @classmethod
+    @collector_paused
     def of(cls, factors: Sequence[Factor], dtype: Any = float) -> "Tables":
         """Pack one or more factors of one semiring, with at most one batch axis."""
         semiring = factors[0].semiring
@@ -165,17 +168,30 @@ class Results(NamedTuple):
 
         Rows whose total is zero come out as NaN.
         """
-        cells, starts = self.cells, self.starts
-        counts = starts[1:] - starts[:-1]
+        cells, starts, in_logs = self.cells, self.starts, self.scaling is not Scaling.POWERS
         with np.errstate(all="ignore"):
-            if self.scaling is Scaling.POWERS:
-                shift = LOG2 * self.shifts[0]
-            else:
-                tops = per_table(np.maximum, cells, starts)
-                tops[tops == -np.inf] = 0.0
-                shift = self.shifts[0] + tops[0]
-                cells -= tops.repeat(counts, 0)
-                np.exp(cells, out=cells)
-            sums = per_table(np.add, cells, starts)
-            cells /= sums.repeat(counts, 0)
-            return np.log(sums[0]) + shift, cells
+            if cells.shape[1] < MANY_ROWS:
+                totals = _normalize(cells, starts, in_logs)
+            else:  # a table at a time, which needs no large temporary arrays
+                pairs = itertools.pairwise(starts)
+                for a, b in reversed(list(pairs)):
+                    totals = _normalize(cells[a:b], np.array([0, b - a]), in_logs)
+        return totals + (self.shifts[0] if in_logs else LOG2 * self.shifts[0]), cells
+
+
+def _normalize(cells: Array, starts: Array, in_logs: bool) -> Array:
+    """Turn each table into probabilities in place, and return the log total of the first."""
+    counts, top = starts[1:] - starts[:-1], 0.0
+
+    def spread(each: Array) -> Array:
+        return each if len(each) == 1 else each.repeat(counts, 0)
+
+    if in_logs:
+        tops = per_table(np.maximum, cells, starts)
+        tops[tops == -np.inf] = 0.0
+        cells -= spread(tops)
+        np.exp(cells, out=cells)
+        top = tops[0]
+    sums = per_table(np.add, cells, starts)
+    cells /= spread(sums)
+    return np.log(sums[0]) + top  # type: ignore[no-any-return]

@@ -45,7 +45,7 @@ class Variable:
         self._name = str(name)
         self._dim = None if dim is None else _count(name, "dim", dim)
         self._positions: dict[Label, int] = {}
-        if isinstance(states, Iterable):
+        if isinstance(states, (list, tuple, Iterable)):  # the first two are quick to test
             self._positions = _number_labels(name, states)
         elif states is not None:
             self._positions = _number_range(_count(name, "the number of states", states))
@@ -175,7 +175,7 @@ def _number_range(count: int) -> dict[Label, int]:
 
 
 def _number_labels(name: str, states: Iterable[Label]) -> dict[Label, int]:
-    if isinstance(states, str | bytes | set | frozenset | Mapping):
+    if isinstance(states, (str, bytes, set, frozenset, dict)):
         raise ModelError(f"the states of {name!r} must be a list of labels, not {states!r}")
     labels = [label.item() if isinstance(label, np.generic) else label for label in states]
     try:

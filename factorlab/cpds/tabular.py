@@ -1,6 +1,7 @@
 """A table of probabilities."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from factorlab.aliases import Array, Label, Seed
 from factorlab.cpds.base import CPD, describe_row, parameter
 from factorlab.errors import ModelError, listing
 
-ROW_TOLERANCE = 1e-6
+ROW_TOLERANCE = 1.000001e-6
+EXACT = 1e-14  # a row this near to a sum of one is left as it is
 
 
 class Tabular(CPD):
@@ -26,6 +28,18 @@ class Tabular(CPD):
 
     def __init__(self, table: Any) -> None:
         self._table = parameter(table, "a table")
+
+    @classmethod
+    def of_distributions(cls, table: Array) -> "Tabular":
+        """Adopt, without a copy or a check, a float array whose rows are known to sum to one."""
+        cpd = cls.__new__(cls)
+        cpd._table = cpd._normalized = table
+        table.flags.writeable = False
+        return cpd
+
+    @cached_property
+    def _normalized(self) -> Array:
+        return normalize_rows(self._table)
 
     @property
     def table(self) -> Array:
@@ -63,7 +77,7 @@ class Tabular(CPD):
 
     def factors(self, child: Variable, parents: Sequence[Variable]) -> list[Factor]:
         """Return the table as one factor."""
-        return [wrap((*parents, child), normalize_rows(self._table))]
+        return [wrap((*parents, child), self._normalized)]
 
     def sample(self, parents: Sequence[Array], n: int, rng: "np.random.Generator") -> Array:
         """Draw the child's state positions (n,), given each parent's (n,)."""
@@ -89,12 +103,12 @@ class Tabular(CPD):
 
 def first_bad_row(rows: Array, tolerance: float) -> tuple[int, str] | None:
     """Find the first of `rows` (rows, states) that is not a distribution, and say why."""
-    if rows.min() >= 0 and rows.max() <= 2 and np.abs(rows.sum(1) - 1).max() <= tolerance * 1.0001:
+    if rows.min() >= 0 and rows.max() <= 2 and np.abs(rows.sum(1) - 1).max() <= tolerance:
         return None
     with np.errstate(all="ignore"):
         sums = rows.sum(1)
     valid = (rows >= 0).all(1) & np.isfinite(sums)
-    row = int(np.argmin(valid & (np.abs(sums - 1) <= tolerance * 1.0001)))
+    row = int(np.argmin(valid & (np.abs(sums - 1) <= tolerance)))
     why = f"sums to {sums[row]:.10g}, not 1" if valid[row] else "is not a distribution"
     return row, f"= [{listing(rows[row].tolist(), 8)}] {why}"
 
@@ -102,4 +116,4 @@ def first_bad_row(rows: Array, tolerance: float) -> tuple[int, str] | None:
 def normalize_rows(table: Array) -> Array:
     """Divide by the sums over the last axis, unless they are 1 but for rounding."""
     sums = table.sum(-1, keepdims=True)
-    return table if np.abs(sums - 1).max() < 1e-14 else table / sums
+    return table if np.abs(sums - 1).max() < EXACT else table / sums

@@ -12,6 +12,7 @@ from factorlab.algebra.factor import as_names
 from factorlab.algebra.traceback import Scored
 from factorlab.algebra.variable import Variable, look_up
 from factorlab.aliases import Array, Scope
+from factorlab.collector import collector_paused
 from factorlab.inference.results import BatchPosterior, Explanation, Posterior, impossible
 from factorlab.models.data import encode_data
 from factorlab.models.evidence import Cases, Evidence, Soft, add_soft, check_count, encode_evidence
@@ -126,6 +127,7 @@ class Engine(abc.ABC):
         return [(variable.name, variable.states) for variable in self.snapshot.variables]
 
     @cached_property
+    @collector_paused
     def parts(self) -> list[tuple[str, tuple[Variable], slice]]:
         """Each variable's name, itself, and its place in the result of `solve_marginals`."""
         places = itertools.starmap(slice, itertools.pairwise(self.snapshot.starts.tolist()))

@@ -6,7 +6,7 @@ from factorlab.algebra import traceback
 from factorlab.algebra.contraction import contract
 from factorlab.algebra.solver import ExecutorName
 from factorlab.algebra.traceback import Scored
-from factorlab.aliases import Array, Scope
+from factorlab.aliases import STATE, Array, Scope
 from factorlab.errors import TooLarge
 from factorlab.inference.engine import TIE, Engine
 from factorlab.inference.results import Posterior
@@ -102,7 +102,7 @@ class JunctionTree(Engine):
                 parts = [factors[i] for i in group]
                 summed.append(contract(parts, keep, executor=executor, **vars(self.limits)))
         left = Snapshot(MarkovNet(summed, [model.variables[v] for v in free.values()]))
-        hidden = Cases.of(np.full((len(free), 1), -1))
+        hidden = Cases.of(np.full((len(free), 1), -1, STATE))
         solver = Queries(left, self.limits, "auto", executor).solver(hidden, Goal.PICKS, True)
         found = []
         for score, best in traceback.best(solver, hidden.states, None, TIE):

@@ -2,16 +2,14 @@
 
 import math
 import re
-from typing import NamedTuple
-
-import numpy as np
+from typing import Any
 
 from factorlab.algebra.variable import Variable
-from factorlab.aliases import Array
+from factorlab.collector import collector_paused
 from factorlab.cpds.base import describe_row
 from factorlab.errors import FormatError, ModelError, listing
 from factorlab.io.network import Family, build_network
-from factorlab.io.source import MOST_AXES, MOST_CELLS, Source, parse_numbers
+from factorlab.io.source import MOST_AXES, MOST_CELLS, Source
 from factorlab.models.bayes_net import BayesNet
 
 _LEXEME = re.compile(r'"((?:[^"\\\n]|\\.)*+)"|//.*|/\*(?s:.*?)(?:\*/|(\Z))')
@@ -25,14 +23,7 @@ _KEYWORD = re.compile(r"(table|default)\b")
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
-class _Entry(NamedTuple):
-    """A statement of a probability block."""
-
-    row: int | str  # a row's number, "table" or "default"
-    start: int  # among the numbers of the block
-    offset: int
-
-
+@collector_paused
 def read_bif(source: Source) -> BayesNet:
     """Parse a BIF file."""
     return _Reader(source).read()
@@ -43,10 +34,10 @@ class _Reader:
         self.source, self.error = source, source.error
         self.strings: list[str] = []
         self.variables: dict[str, Variable] = {}
+        self.places: dict[str, dict[str, int]] = {}  # of each variable's states
         self.cells = 0
         if any(mark in source.text for mark in ('"', "//", "/*")):
             source.text = _LEXEME.sub(self._set_aside, source.text)
-        self.careful = source.may_underflow()
 
     def _set_aside(self, found: re.Match[str]) -> str:
         """Drop a comment, or replace a quoted string with a word that stands for it."""
@@ -92,7 +83,7 @@ class _Reader:
         for name, offset in declared.items():
             if name not in families:
                 raise self.error(offset, f"{name!r} has no probability block")
-        return build_network([families[name] for name in declared])
+        return build_network([families[name] for name in declared], self.source)
 
     def _check_gap(self, start: int, stop: int) -> None:
         """Pass over text between blocks, unless it is the remains of one."""
@@ -121,6 +112,7 @@ class _Reader:
             self.variables[name] = Variable(name, states)
         except ModelError as error:
             raise self.error(at, str(error)) from None
+        self.places[name] = {state: i for i, state in enumerate(states)}
         return name
 
     def _scope(self, block: re.Match[str]) -> list[Variable]:
@@ -149,43 +141,45 @@ class _Reader:
 
     def _entries(
         self, block: re.Match[str], child: Variable, parents: list[Variable]
-    ) -> tuple[list[_Entry], Array]:
-        """Split a block into its statements, and parse all of their numbers."""
-        body, offset = block[3], block.start(3)
+    ) -> dict[int | str, tuple[list[str], int]]:
+        """Return the numbers and offset of each row by its number, "table" and "default"."""
+        body, end = block[3], block.start(3)
         if "property" in body:
             body = _PROPERTY.sub(lambda found: " " * len(found[0]), body)
-        places = [{state: i for i, state in enumerate(parent.states)} for parent in parents]
-        entries, words, k = [], [], child.size
+        places = [self.places[parent.name] for parent in parents]
+        entries: dict[int | str, tuple[list[str], int]] = {}
+        k = child.size
         for raw in body.split(";"):
             statement = raw.lstrip()
-            at, offset = offset + len(raw) - len(statement), offset + len(raw) + 1
-            row: int | str = 0
-            count = k
+            end += len(raw) + 1
+            at, count = end - 1 - len(statement), k
+            row: Any = 0
             if statement[:1] == "(":
                 head, _, rest = statement[1:].rpartition(")")
                 labels = self._words(head, len(parents))
                 try:
-                    number = 0
                     for place, label in zip(places, labels, strict=True):
-                        number = number * len(place) + place[label]
-                    row = number
+                        row = row * len(place) + place[label]
                 except (KeyError, ValueError):
                     raise self._bad_labels(at, child, parents, labels) from None
+            elif not statement:
+                continue
             elif keyword := _KEYWORD.match(statement):
                 row, rest = keyword[1], statement[keyword.end() :]
                 count = k * math.prod(map(len, places)) if row == "table" else k
-            elif statement:
-                raise self.error(at, f"expected a row, 'table' or 'default' for {child.name!r}")
             else:
-                continue
-            entries.append(_Entry(row, len(words), at))
-            words += rest.replace(",", " ").split()
-            if (found := len(words) - entries[-1].start) != count:
-                raise self.error(at, f"{child.name!r} needs {count} numbers here, and has {found}")
-        numbers = parse_numbers(words, self.careful)
-        if isinstance(numbers, tuple):
-            raise self.error(max(e.offset for e in entries if e.start <= numbers[0]), numbers[1])
-        return entries, numbers
+                raise self.error(at, f"expected a row, 'table' or 'default' for {child.name!r}")
+            words = rest.replace(",", " ").split()
+            if len(words) != count:
+                raise self.error(at, f"{child.name!r} needs {count} numbers here, not {len(words)}")
+            if row in entries:
+                if isinstance(row, str):
+                    raise self.error(at, f"the {row} of {child.name!r} is repeated")
+                raise self.error(
+                    at, f"the row of {describe_row(child.name, parents, row)} is repeated"
+                )
+            entries[row] = words, at
+        return entries
 
     def _bad_labels(
         self, at: int, child: Variable, parents: list[Variable], labels: list[str]
@@ -203,31 +197,24 @@ class _Reader:
         )
 
     def _family(self, block: re.Match[str]) -> Family:
-        """Fill a table from its rows, then from its ``table``, then from its ``default``."""
+        """Take each row from its own statement, else from ``table``, else from ``default``."""
         child, *parents = self._scope(block)
-        entries, numbers = self._entries(block, child, parents)
-        n, k = math.prod([parent.size for parent in parents]), child.size
-        given: dict[int | str, _Entry] = {}
-        for entry in entries:
-            if given.setdefault(entry.row, entry) is not entry:
-                what = entry.row if isinstance(entry.row, str) else "row"
-                row = entry.row if isinstance(entry.row, int) else None
-                name = child.name if row is None else describe_row(child.name, parents, row)
-                raise self.error(entry.offset, f"the {what} of {name} is repeated")
-        table, default = given.pop("table", None), given.pop("default", None)
-        if table:  # the child is its slowest axis
-            rows = numbers[table.start : table.start + n * k].reshape(k, n).T.copy()
-        elif default:
-            rows = np.tile(numbers[default.start : default.start + k], (n, 1))
-        elif len(given) < n:
-            absent = describe_row(child.name, parents, next(i for i in range(n) if i not in given))
-            raise self.error(block.start(), f"the row of {absent} is missing")
-        else:
-            rows = np.empty((n, k))
-        if given:  # every statement has a multiple of k numbers
-            rows[list(given)] = numbers.reshape(-1, k)[[e.start // k for e in given.values()]]
+        entries = self._entries(block, child, parents)
+        n = math.prod([parent.size for parent in parents])
+        table, default = entries.get("table"), entries.get("default")
+        words: list[str] = []
+        for row in range(n):
+            if entry := entries.get(row):
+                words += entry[0]
+            elif table:
+                words += table[0][row::n]  # there the child is the slowest axis
+            elif default:
+                words += default[0]
+            else:
+                absent = describe_row(child.name, parents, row)
+                raise self.error(block.start(), f"the row of {absent} is missing")
 
         def error(row: int, message: str) -> FormatError:
-            return self.error((given.get(row) or table or default or entries[0]).offset, message)
+            return self.error((entries.get(row) or table or entries["default"])[1], message)
 
-        return Family(child, parents, rows, error)
+        return Family(child, parents, words, error)

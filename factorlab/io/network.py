@@ -1,6 +1,9 @@
 """Build a Bayesian network from the tables of a file, whatever its format."""
 
+import bisect
+import contextlib
 import heapq
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -9,12 +12,13 @@ import numpy as np
 from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array
 from factorlab.cpds.base import describe_row
-from factorlab.cpds.tabular import Tabular, first_bad_row, normalize_rows
+from factorlab.cpds.tabular import EXACT, Tabular, first_bad_row, normalize_rows
 from factorlab.errors import FormatError, TooLarge, listing
 from factorlab.inference.exact import VariableElimination
+from factorlab.io.source import Source
 from factorlab.models.bayes_net import BayesNet
 
-ROUNDING = 1e-3  # as in 0.333, 0.333, 0.333
+ROUNDING = 1.000001e-3  # admits 0.333, 0.333, 0.333
 
 
 class Family(NamedTuple):
@@ -22,33 +26,51 @@ class Family(NamedTuple):
 
     child: Variable
     parents: Sequence[Variable]
-    rows: Array  # (parent states, with the last parent fastest; child states)
+    words: list[str]  # its numbers, with the child fastest and the first parent slowest
     error: Callable[[int, str], FormatError]  # for a row and a message
 
 
-def build_network(families: Sequence[Family]) -> BayesNet:
-    """Check and normalise the tables, and add them with each parent before its children."""
-    net = BayesNet()
-    for family in _parents_first(families):
-        child, parents, rows, error = family
-        if (problem := first_bad_row(rows, ROUNDING)) and not rows[problem[0]].any():
-            rows = _fill_unreachable(net, family)
-            problem = first_bad_row(rows, ROUNDING)
-        if problem:
-            raise error(problem[0], f"{describe_row(child.name, parents, problem[0])} {problem[1]}")
-        table = normalize_rows(rows).reshape([v.size for v in (*parents, child)])
-        net.add(child.name, Tabular(table), [parent.name for parent in parents], child.states)
+def build_network(families: Sequence[Family], source: Source) -> BayesNet:
+    """Parse, check and normalise all tables at once, and add each after its parents."""
+    families, net = _parents_first(families), BayesNet()
+    if not families:
+        return net
+    starts = list(itertools.accumulate([len(family.words) for family in families], initial=0))
+    cells = source.numbers(list(itertools.chain.from_iterable(f.words for f in families)))
+    if isinstance(cells, tuple):
+        index = bisect.bisect_right(starts, cells[0]) - 1
+        family = families[index]
+        raise family.error((cells[0] - starts[index]) // family.child.size, cells[1])
+
+    sizes = [family.child.size for family in families]
+    lengths = np.repeat(sizes, [len(f.words) // k for f, k in zip(families, sizes, strict=True)])
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums = np.add.reduceat(cells, lengths.cumsum() - lengths)
+    errors = np.abs(sums - 1)
+    sound = cells.min() >= 0 and errors.max() <= ROUNDING
+    if sound:
+        cells /= np.where(errors < EXACT, 1.0, sums).repeat(lengths)
+    for family, start, stop in zip(families, starts, starts[1:], strict=False):
+        child, parents, _, _ = family
+        table = cells[start:stop].reshape([v.size for v in (*parents, child)])
+        cpd = Tabular.of_distributions(table if sound else _repair(net, family, table))
+        net.add_variable(child, cpd, parents)
     return net
 
 
-def _fill_unreachable(net: BayesNet, family: Family) -> Array:
-    """Make a row of zeros uniform if its parents' states cannot occur together."""
-    try:
-        joint = VariableElimination(net).infer().marginal([v.name for v in family.parents])
-    except TooLarge:
-        return family.rows
-    unreachable = (joint.values.ravel() == 0) & ~family.rows.any(1)
-    return np.where(unreachable[:, None], 1 / family.child.size, family.rows)
+def _repair(net: BayesNet, family: Family, table: Array) -> Array:
+    """Normalise one table, or raise an error for its first row that is more than rounded.
+
+    A row of zeros becomes uniform if its parents' states cannot occur together.
+    """
+    child, parents, _, error = family
+    if not table.any(-1).all():
+        with contextlib.suppress(TooLarge):
+            joint = VariableElimination(net).infer().marginal(parents).values
+            table = np.where(((joint == 0) & ~table.any(-1))[..., None], 1 / child.size, table)
+    if problem := first_bad_row(table.reshape(-1, child.size), ROUNDING):
+        raise error(problem[0], f"{describe_row(child.name, parents, problem[0])} {problem[1]}")
+    return normalize_rows(table)
 
 
 def _parents_first(families: Sequence[Family]) -> list[Family]:

@@ -1,10 +1,13 @@
 """The text of a file, and errors that point into it."""
 
+import contextlib
+import math
 import os
 import re
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -13,11 +16,11 @@ from factorlab.aliases import Array
 from factorlab.errors import FormatError, format_bytes
 
 MOST_BYTES = 1 << 28  # of a file, after decompression
-MOST_CELLS = 1 << 27  # in all the tables of a model
+MOST_CELLS = 1 << 25  # in all the tables of a model
 MOST_AXES = 60
 
 _CHUNK = 1 << 16
-_FAR_EXPONENT = re.compile(r"-0*(?:[3-9]\d\d|[1-9]\d{3})")
+_FAR_EXPONENT = re.compile(r"-0*[1-9]\d\d")
 
 
 def extension(path: str | os.PathLike[str]) -> str:
@@ -58,25 +61,22 @@ class Source:
         line = self.text.count("\n", 0, offset) + 1
         return FormatError(f"{self.name}, line {line}: {message}")
 
-    def may_underflow(self) -> bool:
-        """Say whether some number in the text might be too small for a float."""
-        return bool(_FAR_EXPONENT.search(self.text))
+    def numbers(self, words: Sequence[str]) -> Array | tuple[int, str]:
+        """Convert words of the text to floats, or return the first that is none and why."""
+        with contextlib.suppress(ValueError):
+            numbers = np.fromiter(map(float, words), float, len(words))
+            if np.isfinite(numbers).all() and not self._may_underflow:
+                return numbers
+        for index, word in enumerate(words):
+            try:
+                number = float(word)
+            except ValueError:
+                return index, f"expected a number, and found {word[:40]!r}"
+            lost = number == 0 and re.search("[1-9]", word.lower().partition("e")[0])
+            if lost or not math.isfinite(number):
+                return index, f"{word[:40]} is not a number that float64 can hold"
+        return numbers
 
-
-def parse_numbers(words: Sequence[str], careful: bool) -> Array | tuple[int, str]:
-    """Convert words to floats, or return the first that is no finite float and why."""
-    try:
-        numbers = np.fromiter(map(float, words), float, len(words))
-        if not careful and np.isfinite(numbers).all():
-            return numbers
-    except ValueError:
-        pass
-    for index, word in enumerate(words):
-        try:
-            number = float(word)
-        except ValueError:
-            return index, f"expected a number, and found {word[:40]!r}"
-        lost = number == 0 and re.search("[1-9]", word.lower().partition("e")[0])
-        if lost or not np.isfinite(number):
-            return index, f"{word[:40]} is not a number that float64 can hold"
-    return numbers
+    @cached_property
+    def _may_underflow(self) -> bool:
+        return bool(_FAR_EXPONENT.search(self.text)) or "0" * 200 in self.text

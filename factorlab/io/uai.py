@@ -5,12 +5,11 @@ import itertools
 import math
 import re
 
-from factorlab.algebra.factor import wrap
+from factorlab.algebra.factor import Factor, wrap
 from factorlab.algebra.variable import Variable
-from factorlab.aliases import Array
 from factorlab.errors import FormatError
 from factorlab.io.network import Family, build_network
-from factorlab.io.source import MOST_AXES, Source, parse_numbers
+from factorlab.io.source import MOST_AXES, Source
 from factorlab.models.bayes_net import BayesNet
 from factorlab.models.markov_net import MarkovNet
 
@@ -23,7 +22,6 @@ class _Words:
     def __init__(self, source: Source) -> None:
         source.text = re.sub("#.*", "", source.text)
         self.source, self.words, self.at = source, source.text.split(), 0
-        self.careful = source.may_underflow()
 
     def error(self, index: int, message: str) -> FormatError:
         words = re.finditer(r"\S+", self.source.text)
@@ -42,14 +40,6 @@ class _Words:
             span = f"{least} or more" if most == math.inf else f"from {least} to {most}"
             raise self.error(self.at - 1, f"{what} must be an integer, {span}, not {word[:40]!r}")
         return int(word)
-
-    def weights(self, count: int, what: str) -> Array:
-        numbers = parse_numbers(self.take(count, f"the end of {what}"), self.careful)
-        if not isinstance(numbers, tuple) and numbers.min() < 0:
-            numbers = int(numbers.argmin()), f"{what} has a negative weight"
-        if isinstance(numbers, tuple):
-            raise self.error(self.at - count + numbers[0], numbers[1])
-        return numbers
 
     def finish(self) -> None:
         if self.at < len(self.words):
@@ -75,34 +65,47 @@ def read_uai(source: Source) -> BayesNet | MarkovNet:
         if len(set(scope)) < length:
             raise words.error(words.at - 1, f"scope {index} repeats a variable: {scope}")
         scopes.append(tuple(variables[v] for v in scope))
-    tables, starts = [], []
+    starts, tables = [], []
     for index, members in enumerate(scopes):
-        shape = [variable.size for variable in members]
-        if (count := words.integer(f"the size of table {index}")) != math.prod(shape):
-            raise words.error(
-                words.at - 1, f"table {index} needs {math.prod(shape)} numbers, not {count}"
-            )
+        cells = math.prod([variable.size for variable in members])
+        if (count := words.integer(f"the size of table {index}")) != cells:
+            raise words.error(words.at - 1, f"table {index} needs {cells} numbers, not {count}")
         starts.append(words.at)
-        tables.append(words.weights(count, f"table {index}").reshape(shape))
+        tables.append(words.take(count, f"the end of table {index}"))
     words.finish()
-    if kind == "MARKOV":
-        return MarkovNet(map(wrap, scopes, tables), variables)
+    parts = list(zip(scopes, starts, tables, strict=True))
+    if kind == "BAYES":
+        return build_network(_families(words, variables, parts), source)
+    return MarkovNet([_factor(words, *part) for part in parts], variables)
 
+
+def _factor(words: _Words, scope: tuple[Variable, ...], start: int, table: list[str]) -> Factor:
+    weights = words.source.numbers(table)
+    if isinstance(weights, tuple):
+        raise words.error(start + weights[0], weights[1])
+    if weights.min() < 0:
+        raise words.error(start + int(weights.argmin()), "a weight cannot be negative")
+    return wrap(scope, weights.reshape([variable.size for variable in scope]))
+
+
+def _families(
+    words: _Words,
+    variables: list[Variable],
+    parts: list[tuple[tuple[Variable, ...], int, list[str]]],
+) -> list[Family]:
     def error(start: int, k: int, row: int, message: str) -> FormatError:
         return words.error(start + row * k, message)
 
     families: dict[str, Family] = {}
-    for (*parents, child), table, start in zip(scopes, tables, starts, strict=True):
+    for (*parents, child), start, table in parts:
         if child.name in families:
             raise words.error(start, f"variable {child.name} is the child of a second table")
-        rows = table.reshape(-1, child.size)
-        families[child.name] = Family(
-            child, parents, rows, functools.partial(error, start, child.size)
-        )
+        locate = functools.partial(error, start, child.size)
+        families[child.name] = Family(child, parents, table, locate)
     for v, variable in enumerate(variables):
         if variable.name not in families:
             raise words.error(2 + v, f"variable {v} is the child of no table")
-    return build_network([families[variable.name] for variable in variables])
+    return [families[variable.name] for variable in variables]
 
 
 def read_evidence(source: Source, case: int | None) -> dict[str, int]:

@@ -1,12 +1,13 @@
 """Bayesian networks."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from factorlab.algebra.factor import Factor, as_names
+from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array, Label, Seed
 from factorlab.cpds.base import CPD
 from factorlab.cpds.tabular import Tabular
@@ -91,11 +92,15 @@ class BayesNet(Model):
             )
 
         variables = [self._variables[parent] for parent in names]
-        child = cpd.child(name, variables, states)
-        self._families[name] = names, cpd.factors(child, variables)
-        self._variables[name], self._cpds[name] = child, cpd
+        self.add_variable(cpd.child(name, variables, states), cpd, variables)
         if tied_to is not None:
             self._ties[name] = self._ties.get(tied_to, tied_to)
+
+    def add_variable(self, child: Variable, cpd: CPD, parents: Sequence[Variable]) -> None:
+        """Do the work of `add` without its checks, for a reader that has made its own."""
+        names = tuple([parent.name for parent in parents])
+        self._families[child.name] = names, cpd.factors(child, parents)
+        self._variables[child.name], self._cpds[child.name] = child, cpd
 
     @classmethod
     def random(

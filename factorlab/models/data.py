@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from factorlab.algebra.variable import Variable, is_missing, spelling
-from factorlab.aliases import Array
+from factorlab.aliases import STATE, Array
 from factorlab.errors import EvidenceError, listing
 from factorlab.models.evidence import Cases
 
@@ -35,14 +35,14 @@ def encode_data(variables: Sequence[Variable], data: Any) -> tuple[Cases, "pd.In
     if not all(index.equals(other) for other in indexes):
         raise EvidenceError("the columns are Series whose indexes differ; put them in a DataFrame")
 
-    states = np.empty((len(variables), len(index)), np.int64)
+    states = np.empty((len(variables), len(index)), STATE)
     for row, variable in zip(states, variables, strict=True):
         if variable.name not in factorized:
             row.fill(-1)
             continue
         codes, labels = factorized[variable.name]
         positions = [*(_position(variable, label) for label in labels), -1]
-        np.take(positions, codes, out=row, mode="wrap")
+        np.array(positions, row.dtype).take(codes, out=row, mode="wrap")
         if UNKNOWN in positions and row.min(initial=0) == UNKNOWN:
             at = int(row.argmin())
             raise EvidenceError(
@@ -119,11 +119,32 @@ def _factorize(name: str, column: Any) -> tuple[Array, list[Any]]:
         raise EvidenceError(
             f"the column {name!r} needs one label a row, and has the shape {column.shape}"
         )
+    if isinstance(column, pd.Series) and (
+        column.dtype == object or getattr(column.dtype, "storage", None) == "python"
+    ):
+        column = np.asarray(column.array)
     try:
-        codes, labels = pd.factorize(column)
+        codes, labels = (
+            _factorize_objects(column) if column.dtype == object else pd.factorize(column)
+        )
     except TypeError as error:
         raise EvidenceError(f"the column {name!r} holds a cell that is no label: {error}") from None
     return codes, labels.tolist()
+
+
+def _factorize_objects(column: Array) -> tuple[Array, Any]:
+    """Factorize by address where a few objects fill the column, which is several times faster."""
+    import pandas as pd
+
+    if len(column) < 1000 or len(set(map(id, column[:200]))) > 50:
+        return pd.factorize(column)
+    codes, addresses = pd.factorize(np.frombuffer(column.tobytes(), np.intp), size_hint=256)
+    examples = np.empty(len(addresses), np.intp)
+    examples[codes] = np.arange(len(codes))
+    if len(addresses) < 100:
+        return codes, column[examples]
+    merged, labels = pd.factorize(column[examples])  # each missing cell may have its own NaN
+    return merged[codes], labels
 
 
 def _position(variable: Variable, label: Any) -> int:

@@ -10,7 +10,7 @@ from factorlab.algebra.factor import Factor
 from factorlab.algebra.semirings import LogSumExp, SumProduct
 from factorlab.algebra.tables import Tables
 from factorlab.algebra.variable import Variable, is_missing, unknown_variable
-from factorlab.aliases import Array, Label, Scope
+from factorlab.aliases import STATE, Array, Label, Scope
 from factorlab.errors import EvidenceError, listing
 from factorlab.models.snapshot import Snapshot
 
@@ -43,7 +43,7 @@ class Cases(NamedTuple):
 def encode_evidence(model: Snapshot, evidence: Evidence | None, soft: Soft | None) -> Cases:
     """Encode one case. A value of None or NaN leaves its variable hidden."""
     number, variables = model.number, model.variables
-    states, observed = np.full(len(variables), -1, np.int64), []
+    states, observed = np.full(len(variables), -1, STATE), []
     for name, label in _items(evidence, "evidence"):
         if (v := number.get(name)) is None:
             raise unknown_variable(name, number)

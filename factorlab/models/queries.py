@@ -7,7 +7,7 @@ was asked before. So ties and seeded draws come out the same from a new engine a
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from factorlab.algebra.solver import ExecutorName, Solver, check_executor
 from factorlab.algebra.variable import look_up
 from factorlab.aliases import Array, Scope
 from factorlab.errors import TooLarge
+from factorlab.models.cache import remembered
 from factorlab.models.evidence import Cases
 from factorlab.models.snapshot import Snapshot, components
 from factorlab.planning.limits import Limits, fit
@@ -24,7 +25,6 @@ from factorlab.planning.plan import Plan, Problem
 from factorlab.planning.program import Goal, Request
 from factorlab.planning.search import Optimize, elimination_order, search
 
-CACHED = 64  # plans and programs
 PLANNING_FLOPS = 2e4  # multiply-adds that take as long as planning does, for each factor
 NOTHING: frozenset[int] = frozenset()
 
@@ -52,10 +52,7 @@ class Queries:
             optimize = list(optimize)  # type: ignore[assignment]
         look_up(elimination_order(optimize), model.number)
         self.model, self.limits, self.optimize, self.executor = model, limits, optimize, executor
-        self._plan = functools.lru_cache(CACHED)(self._plan_anew)
-        self._solver = functools.lru_cache(CACHED)(self._solver_anew)
-        self._rough_flops = functools.lru_cache(CACHED)(self._rough_flops_anew)
-        self._relevant = functools.lru_cache(CACHED)(self._relevant_anew)
+        self.cache: dict[Any, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.model, self.limits, self.optimize, self.executor)
@@ -77,12 +74,8 @@ class Queries:
         """Return the log evidence (rows,), and all marginals (cells, rows) at `Snapshot.starts`."""
         if cases.states.shape[1] == 1:
             return _run(self.solver(cases, Goal.MARGINALS), cases)
-        parts = self._groups(cases, Shape(cases.observed))
-        return self._gather(
-            cases,
-            self.model.starts[-1],
-            ((rows, part, self.solver(part, Goal.MARGINALS)) for rows, part in parts),
-        )
+        solver = functools.partial(self.solver, goal=Goal.MARGINALS)
+        return self._batch(cases, Shape(cases.observed), int(self.model.starts[-1]), solver)
 
     def joint(self, cases: Cases, keep: Scope) -> tuple[Array, Array]:
         """Return a log total (rows,), and the posterior over `keep` (cells, rows).
@@ -103,8 +96,7 @@ class Queries:
         self.limits.require_result(self._problem(Shape(keep=keep)))
         if cases.states.shape[1] == 1:
             return _run(solver(cases), cases)
-        parts = ((rows, part, solver(part)) for rows, part in self._groups(cases, shape(cases)))
-        return self._gather(cases, self.model.problem.cells(keep), parts)
+        return self._batch(cases, shape(cases), self.model.problem.cells(keep), solver)
 
     def families(self, cases: Cases) -> tuple[Array, Array]:
         """Return one case's log evidence, and its posterior over the hidden axes of each input.
@@ -114,7 +106,8 @@ class Queries:
         shape = Shape(cases.observed)
         return _run(self._solver(shape, Goal.FAMILIES, NOTHING, cases.weighted, False), cases)
 
-    def _relevant_anew(
+    @remembered
+    def _relevant(
         self, dropped: frozenset[int], needed: frozenset[int], keep: Scope, weighted: Scope
     ) -> Scope:
         model = self.model
@@ -138,16 +131,19 @@ class Queries:
         )
         return dataclasses.replace(whole, inputs=inputs, keep=shape.keep, observed=shape.dropped)
 
-    def _plan_anew(self, shape: Shape) -> Plan:
+    @remembered
+    def _plan(self, shape: Shape) -> Plan:
         return search(self._problem(shape), self.optimize)
 
-    def _rough_flops_anew(self, shape: Shape) -> float:
+    @remembered
+    def _rough_flops(self, shape: Shape) -> float:
         try:
             return search(self._problem(shape), effort=0).flops
         except TooLarge:
             return math.inf
 
-    def _solver_anew(
+    @remembered
+    def _solver(
         self,
         shape: Shape,
         goal: Goal,
@@ -166,37 +162,36 @@ class Queries:
         semiring = MaxPlus if maximise else SumProduct
         return Solver(fit(plan, request, self.limits), tables, semiring, self.executor)
 
-    def _groups(self, cases: Cases, shape: Shape) -> Iterator[tuple[Array | slice, Cases]]:
-        """Split rows by which variables they observe, if a plan for each pattern is cheaper."""
-        rows, differing = cases.states.shape[1], sorted(cases.partly & self.model.inner)
-        shared = rows * self._rough_flops(shape) if differing else 0.0
-        planning = 2 * PLANNING_FLOPS * len(self.model.factors)
-        if shared > 2 * planning:
-            patterns: dict[bytes, list[int]] = {}
-            # With too many patterns for any to repeat, the rest need not be looked at.
-            for row, bits in enumerate(np.packbits(cases.states[differing].T >= 0, axis=1)):
-                patterns.setdefault(bits.tobytes(), []).append(row)
-                if len(patterns) * planning > shared:
-                    break
-            else:
-                for members in map(np.array, patterns.values()):
-                    yield members, cases.rows(members)
-                return
-        if rows:
-            yield slice(None), cases
-
-    def _gather(
-        self, cases: Cases, cells: int, parts: Iterator[tuple[Array | slice, Cases, Solver]]
+    def _batch(
+        self, cases: Cases, shape: Shape, cells: int, solver: Callable[[Cases], Solver]
     ) -> tuple[Array, Array]:
+        """Run many rows, whose shared plan would have `shape`, for `cells` results each."""
         rows = cases.states.shape[1]
-        Limits().require(
-            8 * rows * int(cells), f"the result for {rows:,} rows", "Use smaller batches."
-        )
-        totals, results = np.empty(rows), np.empty((cells, rows))
-        for members, part, solver in parts:
-            totals[members], results[:, members] = _run(solver, part)
-        results[:, totals == -np.inf] = np.nan
+        Limits().require(8 * rows * cells, f"the result for {rows:,} rows", "Use smaller batches.")
+        groups = self._groups(cases, shape) if rows else []
+        if groups is None:
+            totals, results = _run(solver(cases), cases)
+        else:
+            totals, results = np.empty(rows), np.empty((cells, rows))
+            for members in groups:
+                part = cases.rows(members)
+                totals[members], results[:, members] = _run(solver(part), part)
+        results[:, np.flatnonzero(totals == -np.inf)] = np.nan
         return totals, results
+
+    def _groups(self, cases: Cases, shape: Shape) -> list[Array] | None:
+        """Group rows by which variables they observe, if a plan for each group is cheaper."""
+        differing = sorted(cases.partly & self.model.inner)
+        flops = self._rough_flops(shape) if differing else 0.0
+        planning = 2 * PLANNING_FLOPS * len(self.model.factors)
+        if 100 * flops < planning:
+            return None
+        patterns: dict[bytes, list[int]] = {}
+        for row, bits in enumerate(np.packbits(cases.states[differing].T >= 0, axis=1)):
+            patterns.setdefault(bits.tobytes(), []).append(row)
+            if len(patterns) * planning >= flops * cases.states.shape[1]:
+                return None
+        return list(map(np.array, patterns.values()))
 
 
 def _run(solver: Solver, cases: Cases) -> tuple[Array, Array]:

@@ -12,6 +12,7 @@ from factorlab.algebra.factor import Factor, stored
 from factorlab.algebra.semirings import LogSumExp, SumProduct
 from factorlab.algebra.tables import Tables
 from factorlab.aliases import Array, Scope
+from factorlab.collector import collector_paused
 from factorlab.errors import ModelError
 from factorlab.models.model import Model
 from factorlab.planning.plan import Problem
@@ -30,6 +31,7 @@ class Snapshot:
         The factors' scopes.
     """
 
+    @collector_paused
     def __init__(self, model: Model) -> None:
         if not isinstance(model, Model):
             raise ModelError(f"expected a BayesNet or a MarkovNet, not {type(model).__name__}")

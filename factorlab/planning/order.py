@@ -137,7 +137,7 @@ def _connect(
 
 @inlined
 def _edge(u: int, v: int, n: int) -> int:
-    """Number an edge. The odd multiplier spreads the low bits, which sets hash on."""
+    """Give an edge a number. The odd multiplier spreads the low bits, which sets hash on."""
     return min(u, v) * (n * 97 | 1) + max(u, v)
 
 

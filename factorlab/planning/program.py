@@ -22,6 +22,7 @@ from functools import cached_property
 import numpy as np
 
 from factorlab.aliases import Array, Scope
+from factorlab.collector import collector_paused
 from factorlab.planning.layout import Layout, lay_out
 from factorlab.planning.plan import Plan
 
@@ -78,6 +79,7 @@ class Program:
         The axes of each result once all slices are put together.
     """
 
+    @collector_paused
     def __init__(self, plan: Plan, request: Request) -> None:
         problem = plan.problem
         self.plan, self.request = plan, request
@@ -184,7 +186,8 @@ class Program:
         cells = list(map(self.plan.problem.cells, scopes))
         largest_first = sorted(range(len(scopes)), key=cells.__getitem__, reverse=True)
         residents: dict[int, list[int]] = {}
-        for v, node in {v: node for node in largest_first for v in scopes[node]}.items():
+        homes = {v: node for node in largest_first for v in scopes[node]}
+        for v, node in homes.items():
             residents.setdefault(node, []).append(v)
         return residents
 

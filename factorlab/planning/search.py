@@ -9,6 +9,7 @@ import numpy as np
 
 from factorlab import jit
 from factorlab.aliases import Array, Scope
+from factorlab.collector import collector_paused
 from factorlab.errors import ModelError, TooLarge, format_bytes
 from factorlab.planning.order import UNIT, greedy_order
 from factorlab.planning.plan import Plan, Problem
@@ -25,6 +26,7 @@ HEAT = 2.0
 WIDEST_BITS = 80  # a clique beyond this is not worth finishing the order for
 
 
+@collector_paused
 def search(problem: Problem, optimize: Optimize = "auto", effort: float = 1.0) -> Plan:
     """Plan `problem`, without regard to memory.
 
@@ -189,7 +191,7 @@ def _outside_steps(leaves: _Leaves, optimize: Any) -> Array:
 
 
 def _to_plan(problem: Problem, tree: Tree) -> Plan:
-    """Number the steps depth first, and lay every table out in the order its variables go."""
+    """Order the steps depth first, and lay every table out in the order its variables go."""
     m = len(problem.inputs)
     children, cells = tree.children.tolist(), tree.cells.tolist()
     downwards, stack = [], [2 * m - 2]

@@ -1,9 +1,13 @@
 """Bind a program to its tape, and call the kernel."""
 
 import functools
+import math
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
+from weakref import WeakKeyDictionary
 
+import numba
 import numpy as np
 
 from factorlab.algebra.compiled.kernel import compile_kernel, range_cells
@@ -17,10 +21,12 @@ from factorlab.aliases import Array
 from factorlab.planning.program import Program
 
 CACHE_CELLS = 1 << 19  # rows run side by side only while all their tables stay in the cache
+THREAD_FLOPS = 1e7  # a batch of more multiply-adds is split among threads
 KEPT_CELLS = 1 << 24  # a thread keeps a workspace up to this size for its next run
 
 _kernel = functools.cache(compile_kernel)
 _lowering = functools.cache(compile_lowering)
+_tapes: WeakKeyDictionary[Program, dict[int, tuple[Array, Array, Array, int]]] = WeakKeyDictionary()
 _local = threading.local()
 _NOTHING_GIVEN = Operands(*(np.empty((0, 1)) for _ in range(3)))
 
@@ -47,30 +53,56 @@ class CompiledExecutor(Executor):
         arguments, size = self._bound.get(lanes) or self._bind(lanes)
         operands = _NOTHING_GIVEN if given is None else given.operands(self.semiring, self.scaling)
         cells, shifts = np.empty((self.starts[-1], rows)), np.empty((len(self.starts) - 1, rows))
-        unsafe = self._kernel(
-            *arguments, *operands, states, *picks, _workspace(size), cells, shifts
-        )
+
+        def run_rows(start: int, stop: int) -> int:
+            work = _workspace(size)
+            return self._kernel(
+                *arguments, *operands, states, *picks, work, cells, shifts, start, stop
+            )
+
+        if (
+            rows > lanes
+            and rows * self.program.layout.flops > THREAD_FLOPS
+            and size < KEPT_CELLS // 4
+        ):
+            step = lanes * math.ceil(rows / lanes / _cores())
+            with ThreadPoolExecutor() as pool:
+                others = [
+                    pool.submit(run_rows, i, min(i + step, rows)) for i in range(step, rows, step)
+                ]
+                unsafe = run_rows(0, min(step, rows)) + sum(other.result() for other in others)
+        else:
+            unsafe = run_rows(0, rows)
         results = Results(cells, shifts, self.starts, self.scaling)
         return results, np.isnan(shifts[0]) if unsafe else None
 
     def _bind(self, lanes: int) -> tuple[tuple[Any, ...], int]:
-        """Lower the program for `lanes` rows; return the kernel's arguments and workspace size."""
-        program, layout = self.program, self.program.layout
-        first_given, first_computed = 1 + program.constants, 1 + program.inputs
-        start = range_cells(len(layout.cells), lanes)
-        slots = np.array([start + lanes * layout.offsets, layout.cells], np.int64)
-        counts = slots[1, first_given:first_computed]
-        slots[0, :first_given] = ~self.constant_starts[:-1]
-        slots[0, first_given:first_computed] = ~(counts.cumsum() - counts)
-        scratch = start + lanes * int(layout.buffer)
-        scratch += -scratch % NARROW
-        spare = 2 * lanes * int(layout.largest)
-        tape, used = _lowering()(*program.arrays, slots[0], program.inputs, lanes, scratch, spare)
-        identities = float(self.semiring.zero), float(self.semiring.one)
-        outputs = np.array(program.outputs, np.int64)
-        arguments = *identities, int(self.scaling), lanes, program.inputs, tape, slots, outputs
-        self._bound[lanes] = (*arguments, *self.constants), scratch + used
+        """Return the kernel's first arguments for `lanes` rows, and the size of its workspace."""
+        tapes = _tapes.setdefault(self.program, {})  # every semiring runs the same tape
+        if lanes not in tapes:
+            tapes[lanes] = _lower(self.program, self.constant_starts, lanes)
+        *arrays, size = tapes[lanes]
+        scalars = float(self.semiring.zero), float(self.semiring.one), int(self.scaling)
+        self._bound[lanes] = (*scalars, lanes, self.program.inputs, *arrays, *self.constants), size
         return self._bound[lanes]
+
+
+def _lower(program: Program, constant_starts: Array, lanes: int) -> tuple[Array, Array, Array, int]:
+    """Return the tape, the slots' places and cells, the outputs, and the workspace's size."""
+    layout = program.layout
+    first_given, first_computed = 1 + program.constants, 1 + program.inputs
+    start = range_cells(len(layout.cells), lanes)
+    slots = np.array([start + lanes * layout.offsets, layout.cells], np.int64)
+    counts = slots[1, first_given:first_computed]
+    slots[0, :first_given] = ~constant_starts[:-1]
+    slots[0, first_given:first_computed] = ~(counts.cumsum() - counts)
+    scratch = start + lanes * int(layout.buffer)
+    scratch += -scratch % NARROW
+    spare = 2 * lanes * int(layout.largest)
+    largest = max(scratch + spare, constant_starts[-1], counts.sum(), layout.flops / 32)
+    tape = np.empty(36 * len(program.code) + 4096, np.int32 if largest < 2**31 else np.int64)
+    tape, used = _lowering()(tape, *program.arrays, slots[0], program.inputs, lanes, scratch, spare)
+    return tape[1 : tape[0]], slots, np.array(program.outputs, np.int64), scratch + used
 
 
 def _workspace(size: int) -> Array:
@@ -83,3 +115,8 @@ def _workspace(size: int) -> Array:
         if size <= KEPT_CELLS:
             _local.buffer = buffer
     return buffer
+
+
+def _cores() -> int:
+    """Count the threads to use: those that this process may run on, up to NUMBA_NUM_THREADS."""
+    return int(numba.config.NUMBA_NUM_THREADS)

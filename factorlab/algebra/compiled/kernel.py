@@ -33,7 +33,8 @@ from factorlab.algebra.compiled.tape import (
 )
 from factorlab.algebra.tables import TINY, Scaling
 from factorlab.aliases import Array
-from factorlab.jit import helper, inlined
+from factorlab.jit import inlined, plain
+from factorlab.planning import program
 from factorlab.planning.program import CONTRACT, INDICATE, TAKE
 
 POWERS, LOGS = int(Scaling.POWERS), int(Scaling.LOGS)
@@ -46,141 +47,139 @@ def range_cells(slots: int, lanes: int) -> int:
 
 
 def compile_kernel(add: np.ufunc, mul: np.ufunc) -> Callable[..., int]:
-    """Compile `_run` for a semiring."""
+    """Compile the interpreter for a semiring."""
     vectorised = add in VECTOR_OPERATIONS and mul in VECTOR_OPERATIONS
     wide, narrow = (WIDE, NARROW) if vectorised else (1, 1)
-    sources = jit.digest(__name__, *(m.__name__ for m in (nests, scaling, simd, tables, tape)))
 
-    def run(zero: float, *args: Any) -> int:
-        sources  # noqa: B018 - closing over it keys Numba's cache
+    def run(
+        zero: float,
+        one: float,
+        mode: int,
+        lanes: int,
+        inputs: int,
+        instructions: Array,
+        slots: Array,
+        outputs: Array,
+        constants: Array,
+        constant_shifts: Array,
+        constant_lows: Array,
+        given: Array,
+        given_shifts: Array,
+        given_lows: Array,
+        states: Array,
+        picked: Array,
+        uniforms: Array,
+        tolerance: float,
+        workspace: Array,
+        results: Array,
+        result_shifts: Array,
+        start: int,
+        stop: int,
+    ) -> int:
+        """Run the rows from `start` to `stop`. Count the unsafe ones, and make their shifts NaN.
+
+        `slots` is (2, slots): each slot's place and its cells. The other arrays are the fields of
+        `Operands`, `Picks` and `Results`.
+        """
         ring = add, mul, vector(zero, wide), vector(zero, narrow), vector(zero, 1)
-        return _run(ring, zero, *args)
+        work, fixed, n = address(workspace), address(constants), slots.shape[1]
+        unsafe = advance(work, n * (2 + lanes))
+        ranges = Ranges(
+            lanes, inputs, work, address(slots), advance(address(slots), n),
+            work, advance(work, n), advance(work, 2 * n), unsafe, advance(unsafe, MOST_LANES),
+        )  # fmt: skip
+        shifts, first_given = ranges.shifts, len(constant_lows)
+        for slot in range(first_given):
+            ranges.low[slot], ranges.high[slot] = constant_lows[slot, 0], 1.0
+            for lane in range(lanes):
+                shifts[slot * lanes + lane] = constant_shifts[slot, 0]
 
-    run.__qualname__ = f"run_{add.__name__}_{mul.__name__}"  # names the cache's files
-    return jit.compile_function(run, _nrt=False)
-
-
-@inlined
-def _run(
-    ring: Any,
-    zero: float,
-    one: float,
-    mode: int,
-    lanes: int,
-    inputs: int,
-    instructions: Array,
-    slots: Array,
-    outputs: Array,
-    constants: Array,
-    constant_shifts: Array,
-    constant_lows: Array,
-    given: Array,
-    given_shifts: Array,
-    given_lows: Array,
-    states: Array,
-    picked: Array,
-    uniforms: Array,
-    tolerance: float,
-    workspace: Array,
-    results: Array,
-    result_shifts: Array,
-) -> int:
-    """Run the tape on `lanes` rows at a time. Return how many are unsafe; their shifts are NaN.
-
-    `slots` is (2, slots): each slot's place and its cells. The other arrays are the fields of
-    `Operands`, `Picks` and `Results`.
-    """
-    work, fixed, n = address(workspace), address(constants), slots.shape[1]
-    unsafe = advance(work, n * (2 + lanes))
-    ranges = Ranges(
-        lanes, inputs, work, address(slots), advance(address(slots), n),
-        work, advance(work, n), advance(work, 2 * n), unsafe, advance(unsafe, MOST_LANES),
-    )  # fmt: skip
-    shifts, first_given = ranges.shifts, len(constant_lows)
-    for slot in range(first_given):
-        ranges.low[slot], ranges.high[slot] = constant_lows[slot, 0], 1.0
-        for lane in range(lanes):
-            shifts[slot * lanes + lane] = constant_shifts[slot, 0]
-
-    rows, failures = states.shape[1], 0
-    for row in range(0, rows, lanes):
-        live = min(lanes, rows - row)  # further lanes repeat the last row
-        for lane in range(lanes):
-            unsafe[lane] = 0.0
-        at = picks = 0
-        while at < len(instructions):
-            head = advance(address(instructions), at)
-            out, a, b = head[OUT], head[A], head[B]
-            at += HEAD + 3 * head[FIXED] + 2 * head[PICKED]
-            nest = advance(address(instructions), at)
-            if head[OPERATION] == CONTRACT:
-                if mode == POWERS:
-                    bound_product(ranges, out, a, b, head[SUMMED])
-                    if lanes == 1 and unsafe[0]:
-                        break
-                for lane in range(lanes if mode else 0):
-                    shifts[out * lanes + lane] = shifts[a * lanes + lane] + shifts[b * lanes + lane]
-                for _ in range(head[NESTS]):
-                    x, y = _place(nest, 1, work, fixed), _place(nest, 2, work, fixed)
-                    run_nest(ring, nest, advance(work, nest[PLACE]), x, y)
-                    at, nest = at + nest[LENGTH], advance(nest, nest[LENGTH])
-                if mode == LOGS:
-                    centre_logs(ranges, out)
-            elif head[OPERATION] == INDICATE:
-                _indicate(
-                    ranges,
-                    out,
-                    advance(address(states), head[SUMMED] * rows + row),
-                    live,
-                    zero,
-                    one,
-                )
-            elif head[OPERATION] == TAKE:
-                if a < first_given:
-                    _take(
+        rows, failures = states.shape[1], 0
+        for row in range(start, stop, lanes):
+            live = min(lanes, stop - row)  # further lanes repeat the last row
+            for lane in range(lanes):
+                unsafe[lane] = 0.0
+            at = picks = 0
+            while at < len(instructions):
+                head = advance(address(instructions), at)
+                out, a, b = head[OUT], head[A], head[B]
+                at += HEAD + 3 * head[FIXED] + 2 * head[PICKED]
+                nest = advance(address(instructions), at)
+                if head[OPERATION] == CONTRACT:
+                    if mode == POWERS:
+                        bound_product(ranges, out, a, b, head[SUMMED])
+                        if lanes == 1 and unsafe[0]:
+                            break
+                    for lane in range(lanes if mode else 0):
+                        shifts[out * lanes + lane] = (
+                            shifts[a * lanes + lane] + shifts[b * lanes + lane]
+                        )
+                    for _ in range(head[NESTS]):
+                        x, y = _place(nest, 1, work, fixed), _place(nest, 2, work, fixed)
+                        run_nest(ring, nest, advance(work, nest[PLACE]), x, y)
+                        at, nest = at + nest[LENGTH], advance(nest, nest[LENGTH])
+                    if mode == LOGS:
+                        centre_logs(ranges, out)
+                elif head[OPERATION] == INDICATE:
+                    _indicate(
                         ranges,
-                        head,
-                        nest,
-                        constants,
-                        constant_shifts,
-                        constant_lows,
-                        a,
-                        states,
-                        row,
-                        mode,
+                        out,
+                        advance(address(states), head[SUMMED] * rows + row),
+                        live,
+                        zero,
+                        one,
                     )
+                elif head[OPERATION] == TAKE:
+                    if a < first_given:
+                        _take(
+                            ranges,
+                            head,
+                            nest,
+                            constants,
+                            constant_shifts,
+                            constant_lows,
+                            a,
+                            states,
+                            row,
+                            mode,
+                        )
+                    else:
+                        _take(
+                            ranges,
+                            head,
+                            nest,
+                            given,
+                            given_shifts,
+                            given_lows,
+                            a - first_given,
+                            states,
+                            row,
+                            mode,
+                        )
+                    at += nest[LENGTH]
                 else:
-                    _take(
-                        ranges,
-                        head,
-                        nest,
-                        given,
-                        given_shifts,
-                        given_lows,
-                        a - first_given,
-                        states,
-                        row,
-                        mode,
-                    )
-                at += nest[LENGTH]
-            else:
-                _pick(ring, head, nest, work, fixed, picked, uniforms, picks, tolerance, mode)
-                at, picks = at + nest[LENGTH], picks + 1
+                    _pick(ring, head, nest, work, fixed, picked, uniforms, picks, tolerance, mode)
+                    at, picks = at + nest[LENGTH], picks + 1
 
-        target = advance(address(results), row)
-        for i in range(len(outputs)):
-            table = advance(work, ranges.places[outputs[i]])
-            for cell in range(ranges.cells[outputs[i]]):
+            target = advance(address(results), row)
+            for i in range(len(outputs)):
+                table = advance(work, ranges.places[outputs[i]])
+                for cell in range(ranges.cells[outputs[i]]):
+                    for lane in range(live):
+                        target[lane] = table[cell * lanes + lane]
+                    target = advance(target, rows)
                 for lane in range(live):
-                    target[lane] = table[cell * lanes + lane]
-                target = advance(target, rows)
+                    result_shifts[i, row + lane] = (
+                        shifts[outputs[i] * lanes + lane] if mode else 0.0
+                    )
             for lane in range(live):
-                result_shifts[i, row + lane] = shifts[outputs[i] * lanes + lane] if mode else 0.0
-        for lane in range(live):
-            if unsafe[lane]:
-                result_shifts[0, row + lane] = math.nan
-                failures += 1
-    return failures
+                if unsafe[lane]:
+                    result_shifts[0, row + lane] = math.nan
+                    failures += 1
+        return failures
+
+    run.__name__ = f"run_{add.__name__}_{mul.__name__}"
+    return jit.compile_function(run, [nests, program, scaling, simd, tables, tape], _nrt=False)
 
 
 @inlined
@@ -203,7 +202,7 @@ def _indicate(ranges: Ranges, out: int, states: Any, live: int, zero: float, one
         ranges.shifts[out * lanes + lane] = 0.0
 
 
-@helper
+@plain
 def _take(
     ranges: Ranges,
     head: Any,
@@ -241,7 +240,7 @@ def _take(
                 target[lane] = source[int(bases[lane])]
 
 
-@helper
+@plain
 def _pick(
     ring: Any,
     head: Any,

@@ -5,7 +5,6 @@ stride of 0 where an operand lacks the axis.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,8 @@ from factorlab import jit
 from factorlab.algebra.compiled import tape
 from factorlab.algebra.compiled.tape import NARROW, NESTS, WIDE
 from factorlab.aliases import Array
-from factorlab.jit import helper, inlined
+from factorlab.jit import inlined, plain
+from factorlab.planning import program
 from factorlab.planning.program import CONTRACT, INDICATE, PICK, TAKE
 
 MOST_ROWS, MOST_TERMS, LONGEST_BLOCK = 64, 32, 2048
@@ -23,17 +23,11 @@ MOST_AXES = 130
 
 def compile_lowering() -> Callable[..., tuple[Array, int]]:
     """Compile `_lower`."""
-    sources = jit.digest(__name__, tape.__name__)
-
-    def lower(*args: Any) -> tuple[Array, int]:
-        sources  # noqa: B018 - closing over it keys Numba's cache
-        return _lower(*args)
-
-    return jit.compile_function(lower)
+    return jit.compile_function(_lower, [tape, program])
 
 
-@helper
 def _lower(
+    out: Array,
     code: Array,
     starts: Array,
     members: Array,
@@ -44,11 +38,12 @@ def _lower(
     scratch: int,
     spare: int,
 ) -> tuple[Array, int]:
-    """Return the tape, and how many of the `spare` cells at the place `scratch` it uses.
+    """Write the tape to `out`, from entry 1 to entry ``out[0]``, or to a longer array.
 
+    Returns that array, and how many of the `spare` cells at the place `scratch` it uses.
     Every computed slot has a last axis of `lanes` rows.
     """
-    out = [lanes for _ in range(0)]
+    out[0] = 1  # the length so far
     axes, part = np.zeros((MOST_AXES, 4), np.int64), np.zeros((MOST_AXES, 4), np.int64)
     variables, row_of = np.zeros(MOST_AXES, np.int64), np.full(len(sizes), -1, np.int64)
     where = np.zeros(4, np.int64)
@@ -67,25 +62,33 @@ def _lower(
                         n = _set_axis(axes, n, sizes[v], 0, 0, 0)
                     axes[row_of[v], column] = stride
                     stride *= sizes[v]
+        longest = MOST_ROWS
         own, summed = 0, 1  # the axes of `out` come first
         for row in range(n):
             row_of[variables[row]] = -1
             own += axes[row, 1] > 0
+            longest = max(longest, axes[row, 0])
             summed *= 1 if axes[row, 1] else axes[row, 0]
 
-        head = len(out)
+        room = 4 * (tape.NEST_HEAD + 6 * n + 5 * longest + 16)  # for four nests and their tables
+        if out[0] + room > len(out):
+            longer = np.empty(2 * len(out) + room, out.dtype)
+            for at in range(out[0]):
+                longer[at] = out[at]
+            out = longer
+        head = out[0]
         fixed = n - own if operation in (TAKE, PICK) else 0
         for column in range(4):
-            out.append(code[i, column])
+            _push(out, code[i, column])
         picked = own if operation == PICK else 0
-        for field in (summed, fixed, picked, 0):
-            out.append(field)
+        for field in (min(summed, 2**31 - 1), fixed, picked, 0):
+            _push(out, field)
         for row in range(n - fixed, n):
             for field in (variables[row], axes[row, 2], axes[row, 3]):
-                out.append(field)
+                _push(out, field)
         for row in range(picked):
             for field in (variables[row], axes[row, 0]):
-                out.append(field)
+                _push(out, field)
 
         if operation == CONTRACT:
             if lanes > 1:
@@ -102,15 +105,12 @@ def _lower(
                 out[head + tape.SUMMED] = _cells(axes, own, 1, 1, 1)
                 used = max(used, out[head + tape.SUMMED])
             _nest(out, axes, own, 1, 1, where[1], where[2], where[3])
-    result = np.empty(len(out), np.int64)
-    for i in range(len(out)):
-        result[i] = out[i]
-    return result, used
+    return out, used
 
 
-@helper
+@plain
 def _contraction(
-    out: list[int], axes: Array, n: int, where: Array, part: Array, scratch: int, spare: int
+    out: Array, axes: Array, n: int, where: Array, part: Array, scratch: int, spare: int
 ) -> tuple[int, int]:
     """Emit a contraction; return the number of nests and the scratch cells that they use.
 
@@ -145,7 +145,7 @@ def _contraction(
     return nests, used
 
 
-@helper
+@plain
 def _best_block(axes: Array, n: int, spare: int) -> tuple[int, int]:
     """Choose the block: the last cells of one operand, the leader. Return it and their count.
 
@@ -181,21 +181,19 @@ def _best_block(axes: Array, n: int, spare: int) -> tuple[int, int]:
     return best
 
 
-@helper
-def _nest(
-    out: list[int], axes: Array, n: int, leader: int, block: int, c: int, a: int, b: int
-) -> None:
+@plain
+def _nest(out: Array, axes: Array, n: int, leader: int, block: int, c: int, a: int, b: int) -> None:
     """Emit the loops over all axes outside the block. This reorders `axes`."""
-    head = len(out)
+    head = out[0]
     for field in (0, c, a, b):
-        out.append(field)
+        _push(out, field)
     largest = 1
     for column in range(1, 4):
-        out.append(_lie(axes, n, leader, block, column))
+        _push(out, _lie(axes, n, leader, block, column))
         if _cells(axes, n, 1, 1, column) >= _cells(axes, n, 1, 1, largest):
             largest = column
     for field in (block, 1, 0, 1, 1):
-        out.append(field)
+        _push(out, field)
 
     # Walk the largest operand in memory order, after the axes along which it is reused.
     for row in range(1, n):
@@ -216,16 +214,22 @@ def _nest(
                 out[head + tape.OUTER] *= axes[row, 0]
                 out[head + tape.AXES] += 1
                 for column in range(4):
-                    out.append(axes[row, column])
+                    _push(out, axes[row, column])
     for first in (1, 2):  # the rows have offsets in c, a and b; the terms in a and b
-        start, fields = len(out), 4 - first
+        start, fields = out[0], 4 - first
         for _ in range(fields):
-            out.append(0)
+            _push(out, 0)
         for row in range(n):
             if tabled >> row & 1 and (axes[row, 1] > 0) == (first == 1):
-                for at in range(start, start + (len(out) - start) * (axes[row, 0] - 1)):
-                    out.append(out[at] + axes[row, first + (at - start) % fields])
-    out[head + tape.LENGTH] = len(out) - head
+                for at in range(start, start + (out[0] - start) * (axes[row, 0] - 1)):
+                    _push(out, out[at] + axes[row, first + (at - start) % fields])
+    out[head + tape.LENGTH] = out[0] - head
+
+
+@inlined
+def _push(out: Array, value: int) -> None:
+    out[out[0]] = value
+    out[0] += 1
 
 
 @inlined
@@ -234,7 +238,7 @@ def _set_axis(axes: Array, row: int, size: int, in_c: int, in_a: int, in_b: int)
     return row + 1
 
 
-@inlined
+@plain
 def _lie(axes: Array, n: int, leader: int, block: int, column: int) -> int:
     """Say how an operand lies along the block."""
     constant = contiguous = True
@@ -245,7 +249,7 @@ def _lie(axes: Array, n: int, leader: int, block: int, column: int) -> int:
     return CONSTANT if constant else CONTIGUOUS if contiguous else SCATTERED
 
 
-@inlined
+@plain
 def _cells(axes: Array, n: int, leader: int, block: int, column: int) -> int:
     """Count an operand's cells, if it had all the axes of the block."""
     cells = 1

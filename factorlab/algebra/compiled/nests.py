@@ -8,7 +8,7 @@ from typing import Any
 
 from factorlab.algebra.compiled.simd import advance, apply, fold, load, repeat, store, width_of
 from factorlab.algebra.compiled.tape import AXES, BLOCK, NEST_HEAD, OUTER, ROWS, STEP, TERMS
-from factorlab.jit import helper, inlined
+from factorlab.jit import inlined, plain
 
 
 @inlined
@@ -23,7 +23,7 @@ def locate(nest: Any, index: int) -> tuple[int, int, int, bool]:
     return c, a, b, first
 
 
-@helper
+@plain
 def run_nest(ring: Any, nest: Any, c: Any, a: Any, b: Any) -> None:
     """Compute ``c = sum of a * b``, where all but `ring` are pointers."""
     add, _, wide, narrow, single = ring

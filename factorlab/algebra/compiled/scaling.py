@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from factorlab.algebra.compiled.simd import advance
 from factorlab.algebra.tables import TINY
-from factorlab.jit import helper, inlined
+from factorlab.jit import inlined, plain
 
 HUGE = 2.0**900
 MOST_LANES = 64  # every number of lanes divides it
@@ -42,7 +42,7 @@ def bound_product(ranges: Ranges, out: int, a: int, b: int, terms: int) -> None:
     high[out] = high[a] * high[b] * terms
 
 
-@helper
+@plain
 def _make_room(ranges: Ranges, a: int, b: int) -> float:
     """Rescale one operand or both, and return the low bound of their product."""
     if ranges.cells[a] > ranges.cells[b]:
@@ -62,7 +62,7 @@ def _make_room(ranges: Ranges, a: int, b: int) -> float:
     return low
 
 
-@helper
+@plain
 def _rescale(ranges: Ranges, slot: int, lows: Any) -> None:
     """Bring each row's largest cell into [1/2, 1), and write its smallest to `lows`."""
     lanes = ranges.lanes
@@ -100,7 +100,7 @@ def _rescale(ranges: Ranges, slot: int, lows: Any) -> None:
             table[start + j] *= tops[j]
 
 
-@helper
+@plain
 def centre_logs(ranges: Ranges, slot: int) -> None:
     """Move each row's largest log into its shift, so that differences keep their digits."""
     lanes, table = ranges.lanes, advance(ranges.work, ranges.places[slot])
