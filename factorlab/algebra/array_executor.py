@@ -141,7 +141,8 @@ def _take(cells: Array, axes: Scope, scope: Scope, states: States) -> Array:
     if not fixed:
         return cells
     moved = np.moveaxis(cells, fixed, range(1, 1 + len(fixed)))
-    return moved[(np.arange(len(cells)), *(states[axes[i - 1]] for i in fixed))]
+    taken: Array = moved[(np.arange(len(cells)), *(states[axes[i - 1]] for i in fixed))]
+    return taken
 
 
 def _arrange(cells: Array, axes: Scope, groups: Sequence[Sequence[int]]) -> Array:

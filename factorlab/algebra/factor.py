@@ -99,7 +99,7 @@ class Factor:
     @property
     def batch_shape(self) -> tuple[int, ...]:
         """The shape of the leading batch axes."""
-        return self._values.shape[: self._values.ndim - len(self._variables)]
+        return tuple(self._values.shape[: self._values.ndim - len(self._variables)])
 
     @property
     def values(self) -> Array:

@@ -125,9 +125,8 @@ class Solver:
             return results
         if self._fallback is None:
             assert self.semiring.in_logs is not None
-            self._fallback = Solver(
-                self.program, self.constants, self.semiring.in_logs, self._pinned
-            )
+            fallback = Solver(self.program, self.constants, self.semiring.in_logs, self._pinned)
+            fallback.scaling, self._fallback = Scaling.LOGS, fallback
         if unsafe.all():
             return self._fallback.run_slice(states, given, picks)
         again = self._fallback.run_slice(states[:, unsafe].copy(), given and given.rows(unsafe))

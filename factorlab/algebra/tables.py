@@ -51,7 +51,7 @@ def scaling_of(semiring: Semiring, dtype: np.dtype[Any]) -> Scaling:
 def per_table(operation: np.ufunc, cells: Array, starts: Array) -> Array:
     """Reduce each table of `cells` to one cell: (cells, rows) to (tables, rows)."""
     if cells.shape[1] < MANY_ROWS:
-        return operation.reduceat(cells, starts[:-1])  # type: ignore[no-any-return]
+        return operation.reduceat(cells, starts[:-1])
     return np.array([operation.reduce(cells[a:b]) for a, b in itertools.pairwise(starts)])
 
 

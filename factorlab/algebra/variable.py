@@ -94,7 +94,8 @@ class Variable:
             matches = [i for i, state in enumerate(self._states) if spelling(state) == wanted]
         if len(matches) != 1:
             raise EvidenceError(
-                f"{label!r} is not a state of {self._name!r}; its states are {listing(self._states)}"
+                f"{label!r} is not a state of {self._name!r}; "
+                f"its states are {listing(self._states)}"
             )
         return matches[0]
 

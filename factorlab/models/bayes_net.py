@@ -120,7 +120,7 @@ class BayesNet(Model):
             raise ModelError("variables and max_parents cannot be negative")
         rng, net = np.random.default_rng(seed), cls()
         for i in range(variables):
-            count = min(i, rng.integers(min(1, max_parents), max_parents + 1))
+            count = min(i, int(rng.integers(min(1, max_parents), max_parents + 1)))
             parents = [f"X{j}" for j in np.sort(rng.choice(i, count, replace=False))]
             net.add(f"X{i}", Tabular.random([states] * (count + 1), concentration, rng), parents)
         return net

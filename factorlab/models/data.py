@@ -110,7 +110,7 @@ def _factorize(name: str, column: Any) -> tuple[Array, list[Any]]:
     if isinstance(column, list | tuple | range):
         column = np.fromiter(column, object, len(column))  # no label changes its type
     elif np.ma.isMaskedArray(column):
-        column = np.where(np.ma.getmaskarray(column), None, column.data)
+        column = np.ma.filled(column.astype(object), np.nan)
     elif not isinstance(column, pd.Series):
         column = np.asarray(column)
     if column.ndim == 2 and column.shape[1] == 1:

@@ -14,7 +14,7 @@ from factorlab.planning.search import Optimize, search
 if TYPE_CHECKING:
     import networkx as nx
 
-Names = str | Iterable[str]
+Names = str | Variable | Iterable[str | Variable]
 
 
 class Model(abc.ABC):

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from factorlab.aliases import Scope
 from factorlab.errors import format_bytes
@@ -152,7 +152,8 @@ class Plan:
             cliques.append(frozenset(passed[a] | passed[b]))
             passed.append({v for v in cliques[-1] if holders[v] > 1})
 
-        groups, edges = nx.utils.UnionFind(), []
+        groups: Any = nx.utils.UnionFind()
+        edges = []
         for node, children in enumerate(self.steps, len(inputs)):
             for child in children:
                 here, there = cliques[groups[node]], cliques[groups[child]]

@@ -272,10 +272,10 @@ class Program:
 
     @cached_property
     def result_cells(self) -> int:
-        """Cells of all results, once the slices are put together."""
-        if self.plan.sliced:
-            return sum(map(self.plan.problem.cells, self.wanted))
-        return int(self.layout.cells[self.outputs].sum())
+        """Cells of the results, without the marginals, which are no larger than the model."""
+        if self.request.goal is Goal.TRACE:
+            return int(self.layout.cells[self.outputs].sum())
+        return self.plan.problem.cells(self.plan.problem.keep)
 
     @property
     def peak_cells(self) -> int:
