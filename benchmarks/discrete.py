@@ -28,8 +28,12 @@ class Peer:
         return {name: self.engine.posterior(name) for name in self.net.names() - evidence.keys()}
 
     def mpe(self, evidence):
+        """Return the assignment, or None where pyAgrum 3.3.1 gives up in mid-query."""
         self.engine.setEvidence(evidence)
-        return self.engine.mpe()
+        try:
+            return self.engine.mpe().todict(withLabels=True)
+        except gum.FatalError:
+            return None
 
 
 @functools.cache
@@ -86,20 +90,30 @@ def marginals(names):
 
 
 def mpe(names):
-    table, ratios = Table("MPE, in ms", "Network", "factorlab", "pyAgrum", "Ratio"), []
+    """pyAgrum's time is that until it answers or raises, which is at most that of an answer."""
+    table = Table("MPE, in ms", "Network", "factorlab", "pyAgrum", "Ratio", "pyAgrum answered")
+    ratios = []
     for name in (name for name in names if name in networks.LARGER):
         net = networks.model(name)
         cases, engine = networks.leaf_evidence(net), fl.JunctionTree(net)
-        ours, theirs = seconds(engine.mpe, cases, warm=True), []
+        ours, theirs, answers = seconds(engine.mpe, cases, warm=True), [], {}
         for threads in THREADS:  # ShaferShenoyInference has no MPE
             peer = Peer(name, gum.LazyPropagation, threads)
-            found = peer.mpe(cases[-1]).todict(withLabels=True)
-            theirs.append(seconds(peer.mpe, cases))
-        score = net.log_prob({key: [label] for key, label in found.items()})[0]
-        agree(f"{name} MPE", score - engine.mpe(cases[-1]).log_prob, 1e-9)
-        agree(f"{name} MPE", engine.mpe(cases[-1]).log_prob - score, 1e-4)  # pyAgrum rounds rows
+
+            def ask(i, peer=peer, cases=cases, answers=answers):
+                answers[i] = peer.mpe(cases[i])
+
+            theirs.append(seconds(ask, range(len(cases))))
+        whole = {i: found for i, found in answers.items() if len(found or ()) == len(net.variables)}
+        for i in answers:
+            best = engine.mpe(cases[i])
+            rows = [cases[i] | best.assignment, whole.get(i, cases[i] | best.assignment)]
+            scores = net.log_prob({key: [row[key] for row in rows] for key in net.variables})
+            agree(f"{name} MPE", np.abs(scores - best.log_prob).max(), 1e-5)
         ratios.append(min(theirs) / ours)
-        table.row(name, 1e3 * ours, 1e3 * min(theirs), ratios[-1])
+        table.row(
+            name, 1e3 * ours, 1e3 * min(theirs), ratios[-1], f"{len(whole)} of {len(answers)}"
+        )
     summarise("MPE", ratios)
 
 

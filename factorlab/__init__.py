@@ -6,9 +6,13 @@ from typing import TYPE_CHECKING, Any
 from factorlab import semirings, zoo
 from factorlab.algebra.contraction import contract, einsum, marginals
 from factorlab.algebra.factor import Factor
+from factorlab.algebra.gaussian.factor import GaussianFactor
+from factorlab.algebra.gaussian.mixture import Mixture
 from factorlab.algebra.semiring import Semiring
 from factorlab.algebra.variable import Variable
 from factorlab.cpds.base import CPD
+from factorlab.cpds.gaussian import Gaussian
+from factorlab.cpds.input import Input
 from factorlab.cpds.tabular import Tabular
 from factorlab.errors import (
     Error,
@@ -45,9 +49,13 @@ __all__ = [
     "Explanation",
     "Factor",
     "FormatError",
+    "Gaussian",
+    "GaussianFactor",
     "ImpossibleEvidence",
+    "Input",
     "JunctionTree",
     "MarkovNet",
+    "Mixture",
     "ModelError",
     "Plan",
     "Posterior",

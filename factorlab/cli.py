@@ -19,6 +19,7 @@ BUNDLED = {"asia": fl.zoo.asia, "sprinkler": fl.zoo.sprinkler}
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        message = message.replace("required: model", "required: model, before any -e or -v")
         self.exit(2, f"factorlab: {_printable(message)} (see {self.prog} --help)\n")
 
 
@@ -32,6 +33,7 @@ def _parser() -> argparse.ArgumentParser:
     add("model", help=f"a .bif or .uai file, gzipped or not; or {' or '.join(BUNDLED)}")
     add("-e", "--evidence", metavar="NAME=STATE", help="observed states", **many)
     add("--evidence-file", metavar="FILE", help="a UAI evidence file")
+    add("--case", type=int, metavar="N", help="which case of the evidence file, from 0")
     add("-v", "--variables", metavar="NAME", help="only these; --mpe sums the rest out", **many)
     mode = query.add_mutually_exclusive_group()
     mode.add_argument("--mpe", action="store_true", help="print the most probable assignment")
@@ -52,7 +54,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as head, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (fl.Error, OSError) as error:
-        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else str(error)
+        cause = (
+            f"{error.filename}: {error.strerror}"
+            if isinstance(error, OSError) and error.filename
+            else str(error)
+        )
         print(f"factorlab: {_printable(cause)}", file=sys.stderr)
         return 1
     return 0
@@ -65,7 +71,7 @@ def _query(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
     look_up(names, model.variables)
     limits = {"memory_limit": options.memory_limit, "max_flops": options.max_flops}
     if options.plan:
-        plan = fl.plan(model, observed=list(evidence), **limits)
+        plan = fl.plan(model, names, observed=list(evidence), **limits)
         fields = ("flops", "peak_bytes", "width", "slices")
         text = "\n".join(map(_printable, str(plan).split("\n")))
         return {field: getattr(plan, field) for field in fields}, text
@@ -93,7 +99,7 @@ def _query(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
 def _evidence(model: Model, options: argparse.Namespace) -> dict[str, Label]:
     pairs: list[tuple[str, Label]] = []
     if options.evidence_file:
-        pairs += fl.load_evidence(options.evidence_file).items()
+        pairs += fl.load_evidence(options.evidence_file, options.case).items()
     for item in options.evidence:
         # A name or a state, such as ">=7.5", may itself hold the sign.
         splits = [(item[:i].strip(), item[i + 1 :]) for i, sign in enumerate(item) if sign == "="]

@@ -49,17 +49,20 @@ def inlined(function: Callable[P, R]) -> Callable[P, R]:
 class Kernel(Generic[P, R]):
     """A function that gives the same result interpreted and compiled.
 
-    A call runs compiled code once that is `worthwhile`.
+    A call runs compiled code once that is `worthwhile`. `uses` imports and returns the modules
+    for `compile_function`.
     """
 
-    def __init__(self, function: Callable[P, R]) -> None:
-        self.interpreted = function
+    def __init__(
+        self, function: Callable[P, R], uses: Callable[[], list[ModuleType]] = list, **options: bool
+    ) -> None:
+        self.interpreted, self._uses, self._options = function, uses, options
         self.__doc__ = function.__doc__
 
     @functools.cached_property
     def compiled(self) -> Callable[P, R]:
         """The compiled function."""
-        return compile_function(self.interpreted)
+        return compile_function(self.interpreted, self._uses(), **self._options)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run the function."""

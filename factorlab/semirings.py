@@ -1,4 +1,29 @@
 """The built-in semirings. `factorlab.algebra.semirings` has the table of their cells."""
 
-from factorlab.algebra.semirings import *  # noqa: F403
-from factorlab.algebra.semirings import __all__ as __all__  # noqa: PLC0414
+from factorlab.algebra.gaussian.factor import Gaussian
+from factorlab.algebra.semirings import (
+    Boolean,
+    Counting,
+    Expectation,
+    KBest,
+    LogSumExp,
+    MaxPlus,
+    MaxProduct,
+    MinPlus,
+    SumProduct,
+    expectation_cells,
+)
+
+__all__ = [
+    "Boolean",
+    "Counting",
+    "Expectation",
+    "Gaussian",
+    "KBest",
+    "LogSumExp",
+    "MaxPlus",
+    "MaxProduct",
+    "MinPlus",
+    "SumProduct",
+    "expectation_cells",
+]

@@ -302,3 +302,27 @@ def test_conditional_mutual_information():
     )
     assert post.mutual_information("A", "B") == pytest.approx(0, abs=1e-15)
     assert post.mutual_information("A", "B", given="X") == pytest.approx(math.log(2))
+
+
+@each_engine
+def test_a_slice_of_a_table_that_is_far_below_its_largest_cell(make):
+    a, b, c = (fl.Variable(name, 2) for name in "ABC")
+    far = fl.Factor([a, b], [[0, 0], [-744, -745]], fl.semirings.LogSumExp)
+    post = make(fl.MarkovNet([far, fl.Factor([a, c], [[1, 2], [3, 4]])])).infer({"A": 1})
+    assert post.marginal("B")[0] == pytest.approx(1 / (1 + math.exp(-1)), rel=1e-12)
+    wide = make(fl.MarkovNet([fl.Factor([a], [1e300, 1e-300])]))
+    same_log(wide.infer_batch({"A": [1, 1]}).log_evidence, math.log(1e-300))
+    soft = {"A": fl.Factor([a], [0, -800], fl.semirings.LogSumExp)}
+    same_log(wide.infer({"A": 1}, soft).log_evidence, math.log(1e-300) - 800)
+
+
+def test_a_path_for_the_whole_model_does_not_hinder_pruned_queries():
+    net = fl.zoo.sprinkler()
+    engine = fl.VariableElimination(net, optimize=fl.plan(net).to_einsum()[1])
+    testing.assert_engines_agree(engine, fl.Enumeration(net))
+
+
+def test_more_axes_than_an_array_has():
+    net = network(*((f"X{i}", [], [1.0]) for i in range(70)))
+    with pytest.raises(fl.TooLarge, match="56 variables at most"):
+        fl.infer(net).marginal(list(net.variables))

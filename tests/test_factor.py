@@ -72,6 +72,11 @@ def test_fractions_stay_exact():
     f = fl.Factor([A], [Fraction(1, 3), 1])
     assert (f * f).normalize().values.tolist() == [Fraction(1, 10), Fraction(9, 10)]
     assert (f * fl.Factor([A], [3.0, 1.0])).values.dtype == float
+    assert fl.Factor([A], [10**19 + 1, 1], sr.Counting)["no"] == 10**19 + 1
+    for far in (Fraction(1, 10**400), Fraction(10**400)):
+        pair = fl.Factor([A], [far, far]), fl.Factor([A], [1.0, 3.0])
+        for product in (pair[0] * pair[1], fl.contract(pair, "A")):
+            assert_allclose(product.normalize().values, [0.25, 0.75])
 
 
 def test_a_weight_that_falls_out_of_range_can_come_back():

@@ -87,6 +87,9 @@ def test_awkward_names(write):
     assert fl.load(write(text)).variables["variable"].states == ("(0, 5] // low", "property")
     net = fl.load(write(BIF.replace("lo", "very low").replace("Level", "Blood level")))
     assert net.variables["Blood level"].states == ("very low", "hi")
+    net = fl.load(write(BIF.replace("lo", "(0, 5]").replace("hi", "(5, 9]")))
+    assert net.variables["Level"].states == ("(0, 5]", "(5, 9]")
+    assert net.cpds["Out"].table[..., 0].tolist() == FIRST_STATE
 
 
 @pytest.mark.parametrize(
@@ -255,6 +258,7 @@ def test_labels_cannot_drive_the_terminal(write, capsys):
         ("asia -e Cancer=yes Either=no", "probability zero"),
         ("asia --memory-limit 10", "memory limit"),
         ("asia --memory-limit lots", "not a size"),
+        ("-e Smoker=yes asia", "before any -e"),
         ("asia --mpe --plan", "not allowed"),
     ],
 )

@@ -54,7 +54,7 @@ def test_d_separation_is_independence_in_a_generic_network(seed):
 
 def test_graphs():
     net = fl.zoo.asia()
-    assert net.markov_blanket("Cancer") == {"Smoker", "Either", "Tuberculosis"}
+    assert net.markov_blanket(net.variables["Cancer"]) == {"Smoker", "Either", "Tuberculosis"}
     assert net.children("Either") == ("Xray", "Dyspnoea")
     assert (net.graph.size(), net.moral_graph().size(), net.triangulated_graph().size()) == (
         8,
@@ -80,7 +80,7 @@ def test_ties_and_interventions():
     net.add("Rain4", net.cpds["Rain"], ["Cloudy"])
     assert dict(net.ties) == {"Rain2": "Rain", "Rain3": "Rain"}
     assert net.variables["Rain2"].states == ("no", "yes")
-    forced = net.do({"Rain": "yes"})
+    forced = net.do({net.variables["Rain"]: "yes"})
     assert (forced.parents("Rain"), forced.cpds["Rain"].table.tolist()) == ((), [0, 1])
     assert dict(forced.ties) == {"Rain3": "Rain2"}
     assert net.parents("Rain") == ("Cloudy",)

@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose
 
 import factorlab as fl
 from factorlab import jit, testing
+from factorlab.planning import search
 
 
 @given(testing.factor_lists(extreme=False), st.data())
@@ -66,6 +67,14 @@ def test_the_search_finds_narrow_trees():
     assert fl.plan(chain(3000)).width == 1
     assert fl.plan(grid(12)).flops < 1e6  # row by row takes about 2e6
     assert fl.plan(grid(12), observed=[f"X{i}_{j}" for i in range(12) for j in (3, 7)]).width <= 6
+
+
+def test_a_problem_with_few_trees_gets_few_trials(monkeypatch):
+    trials, order = [], search.greedy_order
+    monkeypatch.setattr(search, "greedy_order", lambda *args: trials.append(1) or order(*args))
+    i, j, k = (fl.Variable(name, 1000) for name in "ijk")
+    fl.plan([fl.Factor(pair, np.ones((1000, 1000))) for pair in ((i, j), (j, k))], ["i", "k"])
+    assert 0 < len(trials) <= 3
 
 
 def test_plans_are_the_same_interpreted_and_compiled(monkeypatch):
@@ -139,6 +148,7 @@ def test_the_default_limit_respects_the_address_space():
         ({"optimize": ["Y"]}, "unknown variable 'Y'"),
         ({"optimize": [(0, 7)]}, "does not fit"),
         ({"optimize": [(0, 1)]}, "leaves 2 tables"),
+        ({"optimize": None}, "optimize must be"),
         ({"memory_limit": -1}, "positive number"),
         ({"memory_limit": "1GB"}, "positive number"),
         ({"keep": "X0", "observed": "X0"}, "both"),

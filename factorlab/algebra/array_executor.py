@@ -52,6 +52,8 @@ class ArrayExecutor(Executor):
                     cells = contract(semiring, x.cells, scopes[a], y.cells, scopes[b], scope, sizes)
                     slots[out] = self._rescale(cells, x.shift + y.shift, one.low)
             elif operation == TAKE:
+                if self.scaling is Scaling.POWERS:
+                    unsafe |= x.low < TINY
                 slots[out] = x._replace(cells=_take(x.cells, scopes[a], scope, states))
             elif operation == INDICATE:
                 state = states[scope[0], :, None]

@@ -15,10 +15,14 @@ from factorlab.algebra.factor import (
     common_batch,
     common_semiring,
     from_logs,
+    listed,
+    one_dtype,
     stored,
     wrap,
 )
-from factorlab.algebra.semiring import Semiring
+from factorlab.algebra.gaussian.contraction import contract_gaussians
+from factorlab.algebra.gaussian.factor import Gaussian
+from factorlab.algebra.semiring import Semiring, check_type
 from factorlab.algebra.semirings import LogSumExp, SumProduct
 from factorlab.algebra.solver import ExecutorName, Solver, check_executor
 from factorlab.algebra.tables import Results, Tables
@@ -63,7 +67,7 @@ def contract(
     array([3., 2.])
     """
     limits = Limits(memory_limit, max_flops)
-    return _solve(list(factors), as_names([keep]), Goal.TOTAL, limits, optimize, executor)[0]
+    return _solve(listed(factors), as_names([keep]), Goal.TOTAL, limits, optimize, executor)[0]
 
 
 def marginals(
@@ -84,7 +88,7 @@ def marginals(
         Unnormalised, in the factors' semiring.
     """
     limits = Limits(memory_limit, max_flops)
-    results = _solve(list(factors), [], Goal.MARGINALS, limits, optimize, executor)
+    results = _solve(listed(factors), [], Goal.MARGINALS, limits, optimize, executor)
     return {factor.names[0]: factor for factor in results[1:]}
 
 
@@ -112,6 +116,7 @@ def einsum(equation: str, *operands: Any, semiring: Semiring = SumProduct, **opt
     >>> einsum("ij,j->i", [[0, 5], [2, 1]], [3, 1], semiring=MinPlus)
     array([3., 2.])
     """
+    check_type(semiring)
     arrays = [semiring.table(operand) for operand in operands]
     terms, output = _parse(equation, [array.ndim for array in arrays])
     sizes: dict[str, int] = {}
@@ -174,6 +179,8 @@ def describe(
 ) -> tuple[Problem, list[Variable]]:
     """Give numbers to the variables of `factors`, and check the names in `keep` and `optimize`."""
     variables = collect(variable for factor in factors for variable in factor.variables)
+    if continuous := [name for name, variable in variables.items() if not variable.discrete]:
+        raise ModelError(f"a plan is of tables, and {continuous[0]!r} is continuous")
     number = {name: v for v, name in enumerate(variables)}
     look_up(elimination_order(optimize), number)
     inputs = tuple(tuple([number[v.name] for v in factor.variables]) for factor in factors)
@@ -196,13 +203,22 @@ def _solve(
     executor: ExecutorName,
 ) -> list[Factor]:
     check_executor(executor)
+    if any(isinstance(factor, Factor) and factor.semiring is Gaussian for factor in factors):
+
+        def tables(parts: list[Factor], names: list[str]) -> Factor:
+            return _solve(parts, names, Goal.TOTAL, limits, optimize, executor)[0]
+
+        keeps = [keep]
+        if goal is Goal.MARGINALS:
+            keeps += [[name] for name in collect(v for f in factors for v in f.variables)]
+        return [contract_gaussians(factors, names, tables, limits, executor) for names in keeps]
     semiring, batch = common_semiring(factors), common_batch(factors)
-    rows = math.prod(batch)
+    factors, rows = list(one_dtype(factors)), math.prod(batch)
     constants = [factor for factor in factors if not factor.batch_shape]
     varying = [_as_rows(factor, batch) for factor in factors if factor.batch_shape]
     problem, variables = describe(constants + varying, keep, optimize)
     dtypes = {stored(factor)[0].dtype for factor in factors} or {np.dtype(float)}
-    dtype = np.dtype(float) if semiring.in_logs and len(dtypes) > 1 else np.result_type(*dtypes)
+    dtype = np.result_type(*dtypes)
 
     limits.require_result(problem, dtype.itemsize * rows)
     request = Request(goal, varying=len(varying))

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from factorlab.algebra.semiring import Semiring
-from factorlab.algebra.semirings import SumProduct
+from factorlab.algebra.semiring import Semiring, check_type
+from factorlab.algebra.semirings import SumProduct, log
 from factorlab.algebra.variable import Variable, collect, unknown_variable
 from factorlab.aliases import Array, Label
 from factorlab.collector import collector_paused
 from factorlab.errors import EvidenceError, ImpossibleEvidence, ModelError, RangeError
-from factorlab.planning.limits import Limits
+from factorlab.planning.limits import Limits, require_axes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,12 +62,14 @@ class Factor:
         variables = (variables,) if isinstance(variables, Variable) else tuple(variables)
         for variable in variables:
             if not isinstance(variable, Variable) or not variable.discrete:
-                raise ModelError(f"a table's axes must be discrete Variables, not {variable!r}")
+                raise ModelError(
+                    f"a table needs discrete Variables, not {variable!r}; see GaussianFactor"
+                )
         names = [variable.name for variable in variables]
         if len(set(names)) < len(names):
             raise ModelError(f"a factor's variables must differ, and these are {names}")
-        if not isinstance(semiring, Semiring):
-            raise ModelError(f"semiring must be a Semiring, not {semiring!r}")
+        check_type(semiring)
+        require_axes(len(variables))
         try:
             table = semiring.table(values)
         except ModelError as error:
@@ -120,6 +122,16 @@ class Factor:
                     ".to(factorlab.semirings.LogSumExp)"
                 )
         return self._values
+
+    @property
+    def mean(self) -> Array:
+        """The mean of the continuous variables, for a factor that has some."""
+        raise AttributeError(f"the factor over {list(self.names)} is a table, and has only values")
+
+    @property
+    def cov(self) -> Array:
+        """The covariance of the continuous variables, for a factor that has some."""
+        return self.mean
 
     def __getitem__(self, labels: Any) -> Any:
         """Look a cell up by one label for each variable."""
@@ -191,10 +203,11 @@ class Factor:
     def to(self, semiring: Semiring) -> "Factor":
         """Hold the same weights in another semiring."""
         source = self._semiring
-        if not isinstance(semiring, Semiring):
-            raise ModelError(f"semiring must be a Semiring, not {semiring!r}")
+        check_type(semiring)
         if semiring == source:
             return self
+        if semiring.lift:
+            return semiring.lift(self)  # type: ignore[no-any-return]
         if self._logs is None and source.to_weight and semiring.from_weight:
             cells = semiring.from_weight(source.to_weight(self._values))
             return Factor(self._variables, cells, semiring, batched=True)
@@ -258,6 +271,7 @@ class Factor:
             return NotImplemented
         common_semiring([self, other])
         variables = tuple(collect(self._variables + other._variables).values())
+        require_axes(len(variables))
         cells = math.prod([*common_batch([self, other]), *(v.size for v in variables)])
         what = f"a table over {len(variables)} variables"
         Limits().require(
@@ -324,6 +338,15 @@ def as_names(items: Iterable[Any]) -> list[str]:
     return names
 
 
+def listed(factors: Iterable[Factor]) -> list[Factor]:
+    """List the factors that a user gave, of which there may be just one."""
+    if isinstance(factors, Factor):
+        return [factors]
+    if not isinstance(factors, Iterable):
+        raise ModelError(f"expected a list of factors, not {type(factors).__name__}")
+    return list(factors)
+
+
 def common_semiring(factors: Sequence[Factor]) -> Semiring:
     """Return the one semiring of `factors`, or SumProduct if there are none."""
     for factor in factors:
@@ -349,6 +372,21 @@ def common_batch(factors: Sequence[Factor]) -> tuple[int, ...]:
         raise ModelError(f"the batch shapes {sorted(shapes)} do not broadcast") from None
 
 
+def one_dtype(factors: Sequence[Factor]) -> Sequence[Factor]:
+    """Turn exact weights into floats, with their logs if need be, if some weights are floats."""
+    exact = [factor._values.dtype == object for factor in factors]
+    if all(exact) or not any(exact) or factors[0]._semiring.in_logs is None:
+        return factors
+    return [_rounded(f) if is_exact else f for f, is_exact in zip(factors, exact, strict=True)]
+
+
+def _rounded(factor: Factor) -> Factor:
+    sizes = np.abs(factor._values)
+    if np.all((sizes == 0) | ((sizes > _SMALLEST) & (sizes < 1e308))):
+        return wrap(factor._variables, factor._values.astype(float), factor._semiring)
+    return from_logs(factor._variables, log(factor._values), factor._semiring)
+
+
 def _compute(
     variables: tuple[Variable, ...], operation: Callable[..., Array], *factors: Factor
 ) -> Factor:
@@ -356,10 +394,9 @@ def _compute(
     semiring = factors[0]._semiring
     if semiring.in_logs is None:
         return wrap(variables, operation(semiring, *(f._values for f in factors)), semiring)
+    factors = tuple(one_dtype(factors))
     if all(f._logs is None for f in factors):
         tables = [f._values for f in factors]
-        if any(table.dtype != object for table in tables):  # exact only if all are
-            tables = [table.astype(float, copy=False) for table in tables]
         try:
             with np.errstate(under="raise", over="raise"):
                 return wrap(variables, operation(semiring, *tables), semiring)

@@ -38,6 +38,8 @@ class Semiring:
         Checks and converts a user's table, and raises `ValueError` to refuse it.
     in_logs : Semiring, optional
         The same semiring on log weights, to take over where floats would leave their range.
+    lift : callable, optional
+        Converts a whole factor, for a semiring whose factors are more than tables.
 
     Examples
     --------
@@ -59,6 +61,7 @@ class Semiring:
     divide: Binary | None = field(default=None, compare=False)
     coerce: Unary | None = field(default=None, compare=False)
     in_logs: "Semiring | None" = field(default=None, compare=False)
+    lift: Callable[[Any], Any] | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         if not (callable(self.add) and callable(self.mul)):
@@ -77,7 +80,9 @@ class Semiring:
         """
         try:
             if self.coerce is not None:
-                return self.coerce(np.array(values, order="C"))
+                return self.coerce(
+                    np.array(values, object if self.dtype is object else None, order="C")
+                )
             table = np.array(values, self.dtype, order="C")
         except (TypeError, ValueError, OverflowError) as error:
             raise ModelError(f"not a table of {self.name}: {error}") from None
@@ -101,3 +106,11 @@ class Semiring:
             pairs = self.add(values[:half], values[half : 2 * half])
             values = np.concatenate([pairs, values[2 * half :]]) if len(values) % 2 else pairs
         return np.moveaxis(values, 0, axis)
+
+
+def check_type(semiring: object) -> None:
+    """Refuse what is not a `Semiring`."""
+    if not isinstance(semiring, Semiring):
+        raise ModelError(
+            f"semiring must be one of factorlab.semirings or a Semiring, not {semiring!r}"
+        )

@@ -26,19 +26,6 @@ from factorlab.algebra.semiring import Semiring
 from factorlab.aliases import Array
 from factorlab.errors import ModelError
 
-__all__ = [
-    "Boolean",
-    "Counting",
-    "Expectation",
-    "KBest",
-    "LogSumExp",
-    "MaxPlus",
-    "MaxProduct",
-    "MinPlus",
-    "SumProduct",
-    "expectation_cells",
-]
-
 
 def _same(values: Array) -> Array:
     return values
@@ -195,7 +182,7 @@ _EXPECTATION = np.dtype([("log_weight", float), ("value", float)])
 
 
 def _pair(log_weights: Array, values: Any = 0.0) -> Array:
-    cells = np.empty(np.broadcast(log_weights, values).shape, _EXPECTATION)
+    cells = np.empty(np.shape(log_weights + values), _EXPECTATION)
     cells["log_weight"] = log_weights
     cells["value"] = np.where(log_weights > -np.inf, values, 0.0)
     return cells
@@ -265,7 +252,8 @@ def _best(scores: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def _merge(a: Array, b: Array) -> Array:
-    return _best(np.concatenate(np.broadcast_arrays(a["scores"], b["scores"]), -1), a.dtype)
+    zeros = np.zeros_like(a["scores"] + b["scores"])  # to broadcast over more than 32 axes
+    return _best(np.concatenate([a["scores"] + zeros, b["scores"] + zeros], -1), a.dtype)
 
 
 @functools.cache

@@ -97,6 +97,10 @@ class Tables:
             return self
         return Tables(np.ascontiguousarray(self.cells[:, index]), self.starts, self.in_logs)
 
+    def logs(self) -> Array:
+        """Return the cells as log weights."""
+        return self._logs.cells
+
     def operands(self, semiring: Semiring, scaling: Scaling) -> Operands:
         """Return the tables for a run in `semiring`."""
         if scaling is Scaling.POWERS:

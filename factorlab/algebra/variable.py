@@ -1,6 +1,7 @@
 """Named random variables and their state labels."""
 
 import functools
+import math
 import numbers
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -98,6 +99,37 @@ class Variable:
                 f"its states are {listing(self._states)}"
             )
         return matches[0]
+
+    @property
+    def columns(self) -> list[str]:
+        """Its columns in a DataFrame: the name, or ``X[0]``, ``X[1]``, ... for a vector."""
+        if (self._dim or 1) == 1:
+            return [self._name]
+        return [f"{self._name}[{i}]" for i in range(self._dim or 0)]
+
+    def value(self, given: Any) -> list[float]:
+        """Check a continuous variable's value, and return its components, with NaN where missing.
+
+        Raises
+        ------
+        EvidenceError
+        """
+        if self._dim == 1 and isinstance(given, float) and abs(given) != math.inf:
+            return [given]
+        try:
+            value = np.array(math.nan if is_missing(given) else given, float, ndmin=1)
+        except (TypeError, ValueError):
+            raise EvidenceError(
+                f"{self._name!r} is continuous, and {given!r} is no number"
+            ) from None
+        if value.shape != (self._dim,):
+            if value.shape == (1,) and math.isnan(value[0]):
+                return [math.nan] * (self._dim or 0)
+            raise EvidenceError(f"{self._name!r} needs {self._dim} numbers, not {given!r}")
+        components: list[float] = value.tolist()
+        if math.inf in map(abs, components):
+            raise EvidenceError(f"the value of {self._name!r} must be finite, not {given!r}")
+        return components
 
     def __eq__(self, other: object) -> bool:
         return self is other or (

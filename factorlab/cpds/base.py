@@ -1,24 +1,45 @@
-"""What every CPD provides."""
+"""What every CPD provides.
+
+CPDs work on arrays of cases. A discrete value is a state's position, in an int array (cases,),
+and a continuous one is a float array (cases, dim).
+"""
 
 import abc
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from factorlab.algebra.factor import Factor
+from factorlab.algebra.factor import Factor, from_logs, wrap
+from factorlab.algebra.semirings import LogSumExp, SumProduct
 from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array, Label
 from factorlab.errors import ModelError
+from factorlab.planning.limits import Limits
+
+States = int | Iterable[Label] | None
+ROW_TOLERANCE = 1.000001e-6
 
 
 class CPD(abc.ABC):
-    """The immutable distribution of a child given its parents. It knows no names itself."""
+    """The immutable distribution of a child given its parents. It knows no names itself.
+
+    A subclass needs only `log_prob`. Its child is discrete if `BayesNet.add` is given `states`,
+    and otherwise continuous, of length `dim`. A continuous one also needs `sample` to be drawn
+    from, and `factors` to have hidden continuous variables in exact inference.
+    """
+
+    #: The length of a continuous child.
+    dim: int | None = 1
+    #: Whether the child is an input, which must be observed and has no distribution.
+    is_input = False
 
     @abc.abstractmethod
-    def child(
-        self, name: str, parents: Sequence[Variable], states: int | Iterable[Label] | None
-    ) -> Variable:
+    def log_prob(self, value: Array, parents: Sequence[Array]) -> Array:
+        """Return the log probability or density (cases,) of `value`, given each parent's value."""
+
+    def child(self, name: str, parents: Sequence[Variable], states: States) -> Variable:
         """Check the parameters against the parents, and make the child's variable.
 
         Raises
@@ -26,14 +47,115 @@ class CPD(abc.ABC):
         ModelError
             If they do not fit.
         """
+        return Variable(name, dim=self.dim) if states is None else Variable(name, states)
 
-    @abc.abstractmethod
-    def factors(self, child: Variable, parents: Sequence[Variable]) -> list[Factor]:
-        """Return factors whose product is the distribution."""
+    def factors(self, child: Variable, parents: Sequence[Variable]) -> list[Factor] | None:
+        """Return factors whose product is the distribution, or None if they depend on evidence.
 
-    @abc.abstractmethod
-    def sample(self, parents: Sequence[Array], n: int, rng: "np.random.Generator") -> Array:
-        """Draw the child's state positions (n,), given each parent's (n,)."""
+        They may hold `auxiliary` variables, which are summed out and which no result shows.
+        """
+        if not all(variable.discrete for variable in (*parents, child)):
+            return None
+        logs = self._tabulate(child, parents, {}, 1)[0]
+        return [from_logs((*parents, child), logs, SumProduct)]
+
+    def factors_given(
+        self, child: Variable, parents: Sequence[Variable], observed: Mapping[str, Array]
+    ) -> list[Factor]:
+        """Return factors with one batch axis of cases, where `factors` returns None.
+
+        The scopes must not depend on the numbers in `observed`.
+
+        Parameters
+        ----------
+        child, parents
+        observed : mapping of name to (cases, dim) array
+            The family's continuous variables, with NaN where they are hidden.
+
+        Raises
+        ------
+        ModelError
+            If there is no exact answer with these variables hidden.
+        """
+        require_observed(child, parents, observed)
+        cases = len(next(iter(observed.values())))
+        scope = tuple(variable for variable in (*parents, child) if variable.discrete)
+        seen: Any = np.ones(cases, bool)
+        if not child.discrete:
+            gaps = np.isnan(observed[child.name])
+            seen = ~gaps.all(1)  # a density that is not observed integrates to one
+            if gaps[seen].any():
+                raise ModelError(f"{child.name!r} must be observed in all components or in none")
+        logs = np.zeros((cases, *(variable.size for variable in scope)))
+        if seen.any():
+            values = {name: column[seen] for name, column in observed.items()}
+            logs[seen] = self._tabulate(child, parents, values, int(seen.sum()))
+        return [wrap(scope, logs, LogSumExp)]
+
+    def sample(
+        self, child: Variable, parents: Sequence[Array], n: int, rng: "np.random.Generator"
+    ) -> Array:
+        """Draw the child's value for `n` cases, given each parent's."""
+        if not child.discrete:
+            raise ModelError(f"{child.name!r} cannot be drawn: {type(self).__name__} has no sample")
+        logs = np.stack([self.log_prob(np.full(n, i), parents) for i in range(child.size)], -1)
+        return draw_rows(np.exp(logs), np.arange(n), rng)
+
+    def _tabulate(
+        self, child: Variable, parents: Sequence[Variable], values: Mapping[str, Array], cases: int
+    ) -> Array:
+        """Evaluate and check `log_prob` for each case and each state of the discrete variables."""
+        family = [*parents, child]
+        shape = (cases, *(variable.size for variable in family if variable.discrete))
+        width = sum(variable.dim or 1 for variable in family)
+        Limits().require(8 * (width + 2) * math.prod(shape), f"the table of {child.name!r}")
+        case, *states = np.indices(shape).reshape(len(shape), -1)
+        columns = [states.pop(0) if v.discrete else values[v.name][case] for v in family]
+        with np.errstate(divide="ignore"):
+            logs = np.array(self.log_prob(columns[-1], columns[:-1]), float)
+        where = f"log_prob of {type(self).__name__}, for {child.name!r},"
+        if logs.shape not in (case.shape, (*case.shape, 1)):
+            raise ModelError(f"{where} must return the shape {case.shape}, not {logs.shape}")
+        if not (logs < np.inf).all():
+            raise ModelError(f"{where} returned {logs[~(logs < np.inf)][0]}")
+        logs = logs.reshape(shape)
+        if child.discrete:
+            totals = np.logaddexp.reduce(logs, -1, keepdims=True)
+            if np.abs(totals).max() > ROW_TOLERANCE:
+                raise ModelError(f"{where} gives probabilities that do not sum to 1")
+            logs -= totals
+        return logs
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+
+def require_observed(
+    child: Variable, parents: Sequence[Variable], observed: Mapping[str, Array]
+) -> None:
+    """Refuse a hidden continuous parent, for a CPD that is not linear and Gaussian."""
+    for parent in parents:
+        if not parent.discrete and np.isnan(observed[parent.name]).any():
+            raise ModelError(
+                f"{child.name!r} has no exact answer while its continuous parent "
+                f"{parent.name!r} is hidden; observe that, or use LikelihoodWeighting"
+            )
+
+
+def auxiliary(child: Variable, tag: object, size: int) -> Variable:
+    """Make a discrete variable that only the factors of `child` hold."""
+    return Variable(f"{child.name}\N{DAGGER}{tag}", size)
+
+
+def split(parents: Sequence[Array], n: int) -> tuple[tuple[Array, ...], Array]:
+    """Return the discrete parents' states, to index parameters, and the others as (n, X)."""
+    continuous = [values for values in parents if values.ndim == 2]
+    return tuple(p for p in parents if p.ndim == 1), np.hstack([np.empty((n, 0)), *continuous])
+
+
+def parent_shape(parents: Sequence[Variable]) -> tuple[tuple[int, ...], int]:
+    """Return the discrete parents' sizes P..., and the continuous parents' total length X."""
+    return tuple([v.size for v in parents if v.discrete]), sum([v.dim or 0 for v in parents])
 
 
 def parameter(values: Any, what: str) -> Array:
@@ -44,6 +166,19 @@ def parameter(values: Any, what: str) -> Array:
         raise ModelError(f"{what} must be a rectangular array of numbers: {error}") from None
     array.flags.writeable = False
     return array
+
+
+def draw_rows(table: Array, rows: Array, rng: "np.random.Generator") -> Array:
+    """Draw a position from each of the given `rows` of `table` (rows, states) of weights."""
+    k = table.shape[-1]
+    running = table.cumsum(1)
+    running = (running / running[:, -1:]).ravel()
+    start: Array = rows.astype(np.int64) * k
+    uniforms, at = rng.random(len(rows)), start.copy()
+    while k > 1:  # bisect every case's row at once
+        at += (running[at + (k // 2 - 1)] <= uniforms) * (k // 2)
+        k -= k // 2
+    return np.asarray(at - start)
 
 
 def describe_row(name: str, parents: Sequence[Variable], row: int) -> str:

@@ -1,18 +1,18 @@
 """A table of probabilities."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from factorlab.algebra.factor import Factor, wrap
+from factorlab.algebra.semirings import log
 from factorlab.algebra.variable import Variable
-from factorlab.aliases import Array, Label, Seed
-from factorlab.cpds.base import CPD, describe_row, parameter
+from factorlab.aliases import Array, Seed
+from factorlab.cpds.base import CPD, ROW_TOLERANCE, States, describe_row, draw_rows, parameter
 from factorlab.errors import ModelError, listing
 
-ROW_TOLERANCE = 1.000001e-6
 EXACT = 1e-14  # a row this near to a sum of one is left as it is
 
 
@@ -56,13 +56,15 @@ class Tabular(CPD):
         rng = np.random.default_rng(seed)
         return cls(rng.dirichlet(np.full(shape[-1], concentration), tuple(shape[:-1])))
 
-    def child(
-        self, name: str, parents: Sequence[Variable], states: int | Iterable[Label] | None
-    ) -> Variable:
+    def child(self, name: str, parents: Sequence[Variable], states: States) -> Variable:
         """Check the shape and the rows, and make the child's variable."""
         table = self._table
         if table.ndim == 0 or table.size == 0:
             raise ModelError(f"the table of {name!r} needs an axis of one or more states")
+        if continuous := [parent.name for parent in parents if not parent.discrete]:
+            raise ModelError(
+                f"{name!r} has the continuous parent {continuous[0]!r}, so use Softmax, not a table"
+            )
         child = Variable(name, table.shape[-1] if states is None else states)
         shape = (*(parent.size for parent in parents), child.size)
         if table.shape != shape:
@@ -79,20 +81,18 @@ class Tabular(CPD):
         """Return the table as one factor."""
         return [wrap((*parents, child), self._normalized)]
 
-    def sample(self, parents: Sequence[Array], n: int, rng: "np.random.Generator") -> Array:
+    def log_prob(self, value: Array, parents: Sequence[Array]) -> Array:
+        """Look the log probabilities up."""
+        return log(self._normalized[(*parents, value)])
+
+    def sample(
+        self, child: Variable, parents: Sequence[Array], n: int, rng: "np.random.Generator"
+    ) -> Array:
         """Draw the child's state positions (n,), given each parent's (n,)."""
-        k = self._table.shape[-1]
-        running = self._table.reshape(-1, k).cumsum(1)
-        running = (running / running[:, -1:]).ravel()
-        start = np.zeros(n, np.int64)
+        rows = np.zeros(n, np.int64)
         for parent, size in zip(parents, self._table.shape, strict=False):
-            start = start * size + parent
-        start *= k
-        uniforms, at = rng.random(n), start.copy()
-        while k > 1:  # bisect every case's row at once
-            at += (running[at + (k // 2 - 1)] <= uniforms) * (k // 2)
-            k -= k // 2
-        return at - start
+            rows = rows * size + parent
+        return draw_rows(self._table.reshape(-1, child.size), rows, rng)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._table,)

@@ -1,6 +1,7 @@
 """The queries that every exact engine answers, in terms of a few operations on numbered cases."""
 
 import abc
+import collections
 import itertools
 from collections.abc import Iterable
 from functools import cached_property
@@ -9,10 +10,13 @@ from typing import Any
 import numpy as np
 
 from factorlab.algebra.factor import as_names
+from factorlab.algebra.solver import ExecutorName
 from factorlab.algebra.traceback import Scored
 from factorlab.algebra.variable import Variable, look_up
 from factorlab.aliases import Array, Scope
 from factorlab.collector import collector_paused
+from factorlab.inference import hybrid_beliefs
+from factorlab.inference.beliefs import Beliefs
 from factorlab.inference.results import BatchPosterior, Explanation, Posterior, impossible
 from factorlab.models.data import encode_data
 from factorlab.models.evidence import Cases, Evidence, Soft, add_soft, check_count, encode_evidence
@@ -27,23 +31,37 @@ class Engine(abc.ABC):
     """Answers queries on a model as it was when the engine was made.
 
     An engine may be used from several threads, and pickles. A subclass implements the methods
-    whose names start with ``solve``, on evidence that is already checked and numbered.
+    whose names start with ``solve``, for tables, on evidence that is already checked and
+    numbered. Continuous variables are reduced to tables before it sees them.
     """
 
     exact = True
+    executor: ExecutorName = "auto"
+    #: Whether one marginal costs as much as all of them, so that all are computed and kept.
+    all_at_once = True
 
     def __init__(
-        self, model: Model, memory_limit: float | None = None, *, max_flops: float = MAX_FLOPS
+        self,
+        model: Model | Snapshot,
+        memory_limit: float | None = None,
+        *,
+        max_flops: float = MAX_FLOPS,
     ) -> None:
-        self.snapshot = Snapshot(model)
+        self.snapshot = Snapshot.of(model)
         self.limits = Limits(memory_limit, max_flops)
+        self.cache: dict[Any, Any] = {}
+        self.patterns: collections.deque[Any] = collections.deque(maxlen=8)
+
+    def on(self, model: Snapshot) -> "Engine":
+        """Return an engine of the same class and options for another model."""
+        return type(self)(model, **vars(self.limits))
 
     def infer(self, evidence: Evidence | None = None, soft: Soft | None = None) -> Posterior:
         """Condition the model on one case.
 
         Parameters
         ----------
-        evidence : mapping of name to label, optional
+        evidence : mapping of name to label, or to numbers for a continuous variable, optional
         soft : mapping of name to array_like of shape (states,), optional
             Likelihoods, multiplied in as given.
 
@@ -51,11 +69,14 @@ class Engine(abc.ABC):
         ------
         EvidenceError
             For an unknown variable or label. Evidence of probability zero is no error here.
+        ModelError
+            If there is no exact answer.
         TooLarge
         """
         cases = encode_evidence(self.snapshot, evidence, soft)
-        self.prepare(cases)
-        return Posterior(self, cases)
+        if not self.snapshot.offsets:
+            self.prepare(cases)
+        return Posterior(self._believe(cases, batched=False))
 
     def infer_batch(self, data: Any, soft: Soft | None = None) -> BatchPosterior:
         """Condition the model on each row of `data`, and warn once about impossible rows.
@@ -63,15 +84,23 @@ class Engine(abc.ABC):
         Parameters
         ----------
         data : pandas or Polars DataFrame, or mapping of name to column
-            Labels, with None or NaN where a cell is missing.
+            Labels and numbers, with None or NaN where a cell is missing.
         soft : mapping of name to array_like of shape (states,) or (rows, states), optional
         """
-        cases, index = encode_data(self.snapshot.variables, data)
-        return BatchPosterior(self, add_soft(self.snapshot, cases, soft), index)
+        cases, index = encode_data(self.snapshot, data)
+        return BatchPosterior(
+            self._believe(add_soft(self.snapshot, cases, soft), batched=True), index
+        )
+
+    def log_evidence(self, data: Any) -> Array:
+        """Return only the log evidence (rows,) of each row of `data`, and warn of nothing."""
+        return self._believe(encode_data(self.snapshot, data)[0], batched=True).totals()
 
     def mpe(self, evidence: Evidence | None = None, soft: Soft | None = None) -> Explanation:
         """Find the most probable joint assignment of all unobserved variables.
 
+        With continuous variables, this is the joint mode over them and the discrete ones: the
+        highest density, which need not lie in the discrete states of highest probability.
         Among ties, the same query always gets the same one.
 
         Raises
@@ -85,63 +114,72 @@ class Engine(abc.ABC):
     ) -> list[Explanation]:
         """Find the `k` most probable assignments, best first, or all if fewer are possible.
 
+        They differ in their discrete variables, and any continuous ones are at their mode.
+
         Raises
         ------
         ImpossibleEvidence
         """
         check_count(k, "k", 1)
         cases = encode_evidence(self.snapshot, evidence, soft)
-        hidden = [v for v in range(len(cases.states)) if v not in cases.observed]
-        return self._explain(cases, self.solve_best(cases, k), hidden)
+        hidden = [v for v in range(len(self.snapshot.shown)) if v not in cases.observed]
+        if self.snapshot.offsets:
+            return self._explain(cases, hidden, *hybrid_beliefs.explain(self, cases, k))
+        return self._explain(cases, hidden, self.solve_best(cases, k))
 
     def marginal_map(
         self, names: Names, evidence: Evidence | None = None, soft: Soft | None = None
     ) -> Explanation:
-        """Find the most probable assignment of `names`, with all other variables summed out.
+        """Find the most probable assignment of discrete `names`, with all else summed out.
 
         Raises
         ------
         ImpossibleEvidence
         """
-        targets = look_up(as_names([names]), self.snapshot.number)
-        cases = encode_evidence(self.snapshot, evidence, soft)
-        return self._explain(
-            cases, self.solve_marginal_map(cases, tuple(sorted(targets))), targets
-        )[0]
+        shown = look_up(as_names([names]), self.snapshot.number)
+        cases, targets = encode_evidence(self.snapshot, evidence, soft), tuple(sorted(shown))
+        if self.snapshot.offsets:
+            return self._explain(cases, shown, hybrid_beliefs.explain_some(self, cases, targets))[0]
+        return self._explain(cases, shown, self.solve_marginal_map(cases, targets))[0]
+
+    def _believe(self, cases: Cases, batched: bool) -> Beliefs:
+        return (hybrid_beliefs.HybridBeliefs if self.snapshot.offsets else Beliefs)(
+            self, cases, batched
+        )
 
     def _explain(
-        self, cases: Cases, found: list[Scored], shown: Iterable[int]
+        self, cases: Cases, shown: Iterable[int], found: list[Scored], modes: Array | None = None
     ) -> list[Explanation]:
         if not found:
             raise impossible(self.snapshot, cases)
         labels, explanations = self._labels, []
-        for score, array in found:
+        for index, (score, array) in enumerate(found):
             states = array.tolist()
-            explanations.append(
-                Explanation({labels[v][0]: labels[v][1][states[v]] for v in shown}, score)
-            )
+            assignment = {labels[v][0]: labels[v][1][states[v]] for v in shown}
+            for name in assignment.keys() & self.snapshot.offsets.keys():
+                assert modes is not None
+                assignment[name] = modes[self.snapshot.offsets[name], index]
+            explanations.append(Explanation(assignment, score))
         return explanations
 
     @cached_property
     def _labels(self) -> list[tuple[str, tuple[Any, ...]]]:
-        return [(variable.name, variable.states) for variable in self.snapshot.variables]
+        return [(variable.name, variable.states or (None,)) for variable in self.snapshot.shown]
 
     @cached_property
     @collector_paused
-    def parts(self) -> list[tuple[str, tuple[Variable], slice]]:
-        """Each variable's name, itself, and its place in the result of `solve_marginals`."""
+    def parts(self) -> dict[int, tuple[str, tuple[Variable], slice]]:
+        """Each discrete variable's name, itself, and its place among all marginals."""
         places = itertools.starmap(slice, itertools.pairwise(self.snapshot.starts.tolist()))
-        return [(v.name, (v,), at) for v, at in zip(self.snapshot.variables, places, strict=True)]
+        pairs = enumerate(zip(self.snapshot.shown, places, strict=False))
+        return {i: (v.name, (v,), at) for i, (v, at) in pairs if v.discrete}
 
     def prepare(self, cases: Cases) -> None:  # noqa: B027 - optional
         """Raise `TooLarge` now if the posterior will be out of reach."""
 
-    #: Whether one marginal costs as much as all of them, so that all are computed and kept.
-    all_at_once = True
-
     @abc.abstractmethod
     def solve_marginals(self, cases: Cases) -> tuple[Array, Array]:
-        """Return the log evidence (rows,), and all marginals (cells, rows) at `parts`."""
+        """Return the log evidence (rows,), and all marginals (cells, rows) at `Snapshot.starts`."""
 
     @abc.abstractmethod
     def solve_joint(self, cases: Cases, keep: Scope) -> tuple[Array, Array]:
@@ -166,5 +204,8 @@ class Engine(abc.ABC):
     def solve_marginal_map(self, cases: Cases, targets: Scope) -> list[Scored]:
         """Return the best assignment of `targets` in a list, which is empty if there is none."""
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"cache": {}}
+
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {len(self.snapshot.variables):,} variables>"
+        return f"<{type(self).__name__}: {len(self.snapshot.shown):,} variables>"

@@ -8,12 +8,14 @@ from factorlab.algebra.traceback import Scored
 from factorlab.aliases import Array, Scope
 from factorlab.inference.engine import TIE, Engine
 from factorlab.inference.results import entropy
-from factorlab.models.evidence import Cases, log_factors
+from factorlab.models.evidence import Cases
+from factorlab.models.summing import log_factors, sum_down_to
 
 
 class Enumeration(Engine):
-    """The slow, obvious engine, to check others against. It uses no plan and no executor.
+    """The slow, obvious engine, to check others against. It writes out the discrete joint table.
 
+    Continuous and auxiliary variables are summed out as in the other engines.
     Among tied assignments it gives the first in the order of the variables and their states.
 
     Parameters
@@ -35,7 +37,9 @@ class Enumeration(Engine):
 
     def solve_marginals(self, cases: Cases) -> tuple[Array, Array]:
         """Sum the joint table once for each variable."""
-        return self._sums(cases, [(), *((v,) for v in range(len(cases.states)))])
+        model = self.snapshot
+        watched = model.problem.inputs[len(model.problem.inputs) - model.watched :]
+        return self._sums(cases, [(), *((v,) for v in range(len(model.variables))), *watched])
 
     def solve_joint(self, cases: Cases, keep: Scope) -> tuple[Array, Array]:
         """Sum the joint table."""
@@ -71,15 +75,16 @@ class Enumeration(Engine):
         return [(total + math.log(sums.max()), states[:, 0])]
 
     def _axes(self, cases: Cases) -> list[int]:
-        sizes = self.snapshot.problem.sizes
-        return [v for v, size in enumerate(sizes) if size > 1 and v not in cases.observed]
+        shown = enumerate(self.snapshot.shown)
+        return [v for v, variable in shown if variable.size > 1 and v not in cases.observed]
 
     def _logs(self, cases: Cases) -> Array:
         """Add up the log factors of one case, with an axis for each of `_axes`."""
         self.prepare(cases)
         model, axes = self.snapshot, self._axes(cases)
         joint = np.zeros([model.problem.sizes[v] for v in axes])
-        for factor in log_factors(model, cases, range(len(model.factors))):
+        factors = log_factors(model, cases, range(len(model.factors)))
+        for factor in sum_down_to(factors, model.number, self.limits, "array"):  # any auxiliaries
             scope = [model.number[name] for name in factor.names]
             shape = [model.problem.sizes[v] if v in scope else 1 for v in axes]
             joint += factor.values.transpose(np.argsort(scope)).reshape(shape)

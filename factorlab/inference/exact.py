@@ -1,20 +1,22 @@
 """The exact engines that run on contraction plans."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from factorlab.algebra import traceback
-from factorlab.algebra.contraction import contract
 from factorlab.algebra.solver import ExecutorName
 from factorlab.algebra.traceback import Scored
 from factorlab.aliases import STATE, Array, Scope
 from factorlab.errors import TooLarge
 from factorlab.inference.engine import TIE, Engine
 from factorlab.inference.results import Posterior
-from factorlab.models.evidence import Cases, Evidence, Soft, log_factors
+from factorlab.models.evidence import Cases, Evidence, Soft
 from factorlab.models.markov_net import MarkovNet
 from factorlab.models.model import Model
 from factorlab.models.queries import Queries
-from factorlab.models.snapshot import Snapshot, components
+from factorlab.models.snapshot import Snapshot
+from factorlab.models.summing import log_factors, sum_down_to
 from factorlab.planning.limits import MAX_FLOPS
 from factorlab.planning.program import Goal
 from factorlab.planning.search import Optimize
@@ -42,7 +44,7 @@ class JunctionTree(Engine):
 
     def __init__(
         self,
-        model: Model,
+        model: Model | Snapshot,
         memory_limit: float | None = None,
         *,
         optimize: Optimize = "auto",
@@ -50,7 +52,14 @@ class JunctionTree(Engine):
         max_flops: float = MAX_FLOPS,
     ) -> None:
         super().__init__(model, memory_limit, max_flops=max_flops)
+        self.executor = executor
         self.queries = Queries(self.snapshot, self.limits, optimize, executor)
+
+    def on(self, model: Snapshot) -> Engine:
+        """Return an engine of the same class and options for another model."""
+        return type(self)(
+            model, optimize=self.queries.optimize, executor=self.executor, **vars(self.limits)
+        )
 
     def prepare(self, cases: Cases) -> None:
         """Plan the passes."""
@@ -66,6 +75,12 @@ class JunctionTree(Engine):
 
     def solve_entropy(self, cases: Cases) -> float:
         """Subtract each factor's expected log from the log evidence."""
+        model = self.snapshot
+        if len(model.shown) < len(model.variables):
+            engine, hidden, _ = self._summed(
+                cases, range(len(model.shown)), range(len(model.factors))
+            )
+            return engine.solve_entropy(hidden)
         totals, cells = self.queries.families(cases)
         factors = log_factors(self.snapshot, cases, range(len(self.snapshot.factors)))
         logs = np.concatenate([[0.0], *(factor.values for factor in factors)], axis=None)
@@ -79,6 +94,11 @@ class JunctionTree(Engine):
 
     def solve_best(self, cases: Cases, k: int) -> list[Scored]:
         """Run the up pass in max-plus, and a traceback that maximises."""
+        model = self.snapshot
+        if len(model.shown) < len(model.variables):  # maximising an auxiliary would be wrong
+            return self._best_after_summing(
+                cases, range(len(model.shown)), range(len(model.factors)), k
+            )
         if k == 1:
             solver = self.queries.solver(cases, Goal.PICKS, maximise=True)
             return traceback.best(solver, cases.states, cases.likelihoods)
@@ -87,29 +107,37 @@ class JunctionTree(Engine):
 
     def solve_marginal_map(self, cases: Cases, targets: Scope) -> list[Scored]:
         """Sum out each connected group of other variables, and maximise over what is left."""
-        model, executor = self.snapshot, self.queries.executor
-        free = {model.variables[v].name: v for v in targets if v not in cases.observed}
-        factors = log_factors(
-            model, cases, model.unbarren(cases.observed.union(cases.weighted, targets))
+        needed = cases.observed.union(cases.weighted, targets)
+        return self._best_after_summing(cases, targets, self.snapshot.unbarren(needed), 1)
+
+    def _summed(
+        self, cases: Cases, targets: Iterable[int], factors: Iterable[int]
+    ) -> tuple["JunctionTree", Cases, list[int]]:
+        """Return an engine for the hidden `targets` alone, its empty evidence, and those."""
+        model = self.snapshot
+        free = [v for v in targets if v not in cases.observed and model.variables[v].discrete]
+        variables = {model.variables[v].name: model.variables[v] for v in free}
+        summed = sum_down_to(
+            log_factors(model, cases, factors), variables, self.limits, self.executor
         )
-        scopes = [factor.names for factor in factors]
-        summed = []
-        for group in components(scopes, free):
-            keep = dict.fromkeys(name for i in group for name in scopes[i] if name in free)
-            if len(group) == 1 and len(keep) == len(scopes[group[0]]):
-                summed.append(factors[group[0]])
-            else:
-                parts = [factors[i] for i in group]
-                summed.append(contract(parts, keep, executor=executor, **vars(self.limits)))
-        left = Snapshot(MarkovNet(summed, [model.variables[v] for v in free.values()]))
-        hidden = Cases.of(np.full((len(free), 1), -1, STATE))
-        solver = Queries(left, self.limits, "auto", executor).solver(hidden, Goal.PICKS, True)
-        found = []
-        for score, best in traceback.best(solver, hidden.states, None, TIE):
-            states = cases.states[:, 0].copy()
-            states[list(free.values())] = best
-            found.append((score, states))
-        return found
+        engine = JunctionTree(
+            MarkovNet(summed, variables.values()), executor=self.executor, **vars(self.limits)
+        )
+        return engine, Cases.of(np.full((len(free), 1), -1, STATE)), free
+
+    def _best_after_summing(
+        self, cases: Cases, targets: Iterable[int], factors: Iterable[int], k: int
+    ) -> list[Scored]:
+        engine, hidden, free = self._summed(cases, targets, factors)
+        if k == 1:
+            solver = engine.queries.solver(hidden, Goal.PICKS, maximise=True)
+            found = traceback.best(solver, hidden.states, None, TIE)
+        else:
+            found = engine.solve_best(hidden, k)
+        states = np.maximum(cases.states, 0).repeat(len(found), 1)
+        for column, (_, best) in zip(states.T, found, strict=True):
+            column[free] = best
+        return [(score, column) for (score, _), column in zip(found, states.T, strict=True)]
 
 
 class VariableElimination(JunctionTree):
@@ -130,10 +158,10 @@ class VariableElimination(JunctionTree):
         try:
             return super().solve_marginals(cases)
         except TooLarge:
-            if not self.snapshot.directed:
+            if self.snapshot.nodes is None:
                 raise
         totals, first = self.solve_joint(cases, ())
-        each = [self.solve_joint(cases, (v,))[1] for v in reversed(range(len(cases.states)))]
+        each = [self.solve_joint(cases, (v,))[1] for v in reversed(range(len(self.snapshot.shown)))]
         return totals, np.concatenate([first, *reversed(each)])
 
 
@@ -151,7 +179,7 @@ def infer(model: Model, evidence: Evidence | None = None, soft: Soft | None = No
     try:
         return engine.infer(evidence, soft)
     except TooLarge:
-        if not engine.snapshot.directed:
+        if engine.snapshot.nodes is None:
             raise
     posterior = VariableElimination(model).infer(evidence, soft)
     posterior.log_evidence  # noqa: B018 - refuse now if the evidence alone is too much

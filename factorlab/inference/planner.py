@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable
 
 from factorlab.algebra.contraction import describe
-from factorlab.algebra.factor import Factor, as_names, common_semiring
+from factorlab.algebra.factor import Factor, as_names, common_semiring, listed
 from factorlab.algebra.variable import look_up
 from factorlab.errors import EvidenceError
 from factorlab.models.model import Model, Names
@@ -46,7 +46,7 @@ def plan(
     TooLarge
         If the limits cannot be met. Set both to ``math.inf`` to see the plan anyway.
     """
-    factors = model.factors() if isinstance(model, Model) else list(model)
+    factors = model.factors() if isinstance(model, Model) else listed(model)
     common_semiring(factors)
     limits = Limits(memory_limit, max_flops)
     problem, _ = describe(factors, as_names([keep]), optimize)

@@ -9,8 +9,9 @@ from factorlab.collector import collector_paused
 from factorlab.cpds.base import describe_row
 from factorlab.errors import FormatError, ModelError, listing
 from factorlab.io.network import Family, build_network
-from factorlab.io.source import MOST_AXES, MOST_CELLS, Source
+from factorlab.io.source import MOST_CELLS, Source
 from factorlab.models.bayes_net import BayesNet
+from factorlab.planning.limits import MOST_AXES
 
 _LEXEME = re.compile(r'"((?:[^"\\\n]|\\.)*+)"|//.*|/\*(?s:.*?)(?:\*/|(\Z))')
 _BLOCK = re.compile(
@@ -19,6 +20,7 @@ _BLOCK = re.compile(
 )
 _TYPE = re.compile(r"\btype\s++discrete\s*+\[\s*+(\d{1,9})\s*+\]\s*+\{([^{}]*+)\}")
 _PROPERTY = re.compile(r"(?:^|(?<=;))[ \t]*+property\b[^;\n]*+", re.MULTILINE)
+_SPACED_WORD = re.compile(r"(?:[(\[][^()\[\]]*+[)\]]|[^,])++")  # such as 'very low' or '(0, 5]'
 _KEYWORD = re.compile(r"(table|default)\b")
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
@@ -49,11 +51,11 @@ class _Reader:
         return f" \0{len(self.strings) - 1} "
 
     def _words(self, text: str, count: int | None = None) -> list[str]:
-        """Split at commas and spaces, or at commas alone if that gives `count` words."""
+        """Split at commas and spaces, or at commas outside brackets if that gives `count` words."""
         words = text.replace(",", " ").split()
-        if count is not None and len(words) != count and text.count(",") == count - 1:
-            spaced = [word.strip() for word in text.split(",")]
-            words = spaced if all(spaced) and "\0" not in text else words
+        if count is not None and len(words) != count and "\0" not in text:
+            spaced = [word.strip() for word in _SPACED_WORD.findall(text)]
+            words = spaced if len(spaced) == count and all(spaced) else words
         if self.strings:
             return [self.strings[int(word[1:])] if word[0] == "\0" else word for word in words]
         return words

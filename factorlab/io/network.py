@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import functools
 import heapq
 import itertools
 from collections.abc import Callable, Sequence
@@ -50,27 +51,37 @@ def build_network(families: Sequence[Family], source: Source) -> BayesNet:
     sound = cells.min() >= 0 and errors.max() <= ROUNDING
     if sound:
         cells /= np.where(errors < EXACT, 1.0, sums).repeat(lengths)
+    emptied = []
     for family, start, stop in zip(families, starts, starts[1:], strict=False):
         child, parents, _, _ = family
         table = cells[start:stop].reshape([v.size for v in (*parents, child)])
-        cpd = Tabular.of_distributions(table if sound else _repair(net, family, table))
-        net.add_variable(child, cpd, parents)
+        if not sound:
+            empty = np.asarray(~table.any(-1))
+            table = np.where(empty[..., None], 1 / child.size, table)
+            if problem := first_bad_row(table.reshape(-1, child.size), ROUNDING):
+                raise _row_error(family, *problem)
+            table = normalize_rows(table)
+            emptied += [(family, empty)] * bool(empty.any())
+        net.add_variable(child, Tabular.of_distributions(table), parents)
+    if emptied:
+        _check_unreachable(net, emptied)
     return net
 
 
-def _repair(net: BayesNet, family: Family, table: Array) -> Array:
-    """Normalise one table, or raise an error for its first row that is more than rounded.
-
-    A row of zeros becomes uniform if its parents' states cannot occur together.
-    """
-    child, parents, _, error = family
-    if not table.any(-1).all():
+def _check_unreachable(net: BayesNet, emptied: list[tuple[Family, Array]]) -> None:
+    """Refuse a row of zeros, which has been made uniform, if its parents' states can occur."""
+    prior = VariableElimination(net).infer()
+    possible = functools.cache(lambda parents: prior.marginal(parents).values > 0)
+    for family, empty in emptied:
+        reached = empty
         with contextlib.suppress(TooLarge):
-            joint = VariableElimination(net).infer().marginal(parents).values
-            table = np.where(((joint == 0) & ~table.any(-1))[..., None], 1 / child.size, table)
-    if problem := first_bad_row(table.reshape(-1, child.size), ROUNDING):
-        raise error(problem[0], f"{describe_row(child.name, parents, problem[0])} {problem[1]}")
-    return normalize_rows(table)
+            reached = empty & possible(tuple(family.parents))
+        if reached.any():
+            raise _row_error(family, int(reached.argmax()), "sums to 0, not 1")
+
+
+def _row_error(family: Family, row: int, problem: str) -> FormatError:
+    return family.error(row, f"{describe_row(family.child.name, family.parents, row)} {problem}")
 
 
 def _parents_first(families: Sequence[Family]) -> list[Family]:

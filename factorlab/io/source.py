@@ -17,7 +17,6 @@ from factorlab.errors import FormatError, format_bytes
 
 MOST_BYTES = 1 << 28  # of a file, after decompression
 MOST_CELLS = 1 << 25  # in all the tables of a model
-MOST_AXES = 60
 
 _CHUNK = 1 << 16
 _FAR_EXPONENT = re.compile(r"-0*[1-9]\d\d")

@@ -9,9 +9,10 @@ from factorlab.algebra.factor import Factor, wrap
 from factorlab.algebra.variable import Variable
 from factorlab.errors import FormatError
 from factorlab.io.network import Family, build_network
-from factorlab.io.source import MOST_AXES, Source
+from factorlab.io.source import Source
 from factorlab.models.bayes_net import BayesNet
 from factorlab.models.markov_net import MarkovNet
+from factorlab.planning.limits import MOST_AXES
 
 MOST_STATES = 1 << 22  # of all variables together
 
@@ -124,5 +125,5 @@ def read_evidence(source: Source, case: int | None) -> dict[str, int]:
     words.finish()
     cases = cases or [{}]
     if (case is None and len(cases) > 1) or not 0 <= (case or 0) < len(cases):
-        raise words.error(0, f"the file holds {len(cases)} cases; choose one, from 0, with case=")
+        raise words.error(0, f"the file holds {len(cases)} cases; say which case, counting from 0")
     return cases[case or 0]

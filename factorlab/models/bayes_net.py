@@ -10,12 +10,12 @@ from factorlab.algebra.factor import Factor, as_names
 from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array, Label, Seed
 from factorlab.cpds.base import CPD
+from factorlab.cpds.gaussian import Gaussian
 from factorlab.cpds.tabular import Tabular
 from factorlab.errors import EvidenceError, ModelError, listing
-from factorlab.models.data import decode, encode_data
+from factorlab.models.data import by_variable, decode, encode_data
 from factorlab.models.evidence import check_count
-from factorlab.models.model import Model, Names
-from factorlab.models.queries import Queries
+from factorlab.models.model import Model, Names, Node
 from factorlab.models.snapshot import Snapshot
 from factorlab.planning.limits import Limits
 
@@ -39,7 +39,7 @@ class BayesNet(Model):
     def __init__(self) -> None:
         super().__init__()
         self._cpds: dict[str, CPD] = {}
-        self._families: dict[str, tuple[tuple[str, ...], list[Factor]]] = {}
+        self._nodes: dict[str, Node] = {}
         self._ties: dict[str, str] = {}
 
     def add(
@@ -85,7 +85,7 @@ class BayesNet(Model):
             if cpd is not None:
                 raise ModelError(f"give {name!r} either a CPD or tied_to, not both")
             cpd = self._cpds[tied_to]
-            states = self._variables[tied_to].states if states is None else states
+            states = (self._variables[tied_to].states or None) if states is None else states
         if not isinstance(cpd, CPD):
             raise ModelError(
                 f"{name!r} needs a CPD, such as Tabular(table), not {type(cpd).__name__}"
@@ -98,8 +98,7 @@ class BayesNet(Model):
 
     def add_variable(self, child: Variable, cpd: CPD, parents: Sequence[Variable]) -> None:
         """Do the work of `add` without its checks, for a reader that has made its own."""
-        names = tuple([parent.name for parent in parents])
-        self._families[child.name] = names, cpd.factors(child, parents)
+        self._nodes[child.name] = Node(child, tuple(parents), cpd, cpd.factors(child, parents))
         self._variables[child.name], self._cpds[child.name] = child, cpd
 
     @classmethod
@@ -142,26 +141,34 @@ class BayesNet(Model):
 
         graph: nx.DiGraph[str] = nx.DiGraph()
         graph.add_nodes_from(self._variables)
-        for name, (parents, _) in self._families.items():
-            graph.add_edges_from((parent, name) for parent in parents)
+        for name, node in self._nodes.items():
+            graph.add_edges_from((parent.name, name) for parent in node.parents)
         return graph
 
     def parents(self, name: str) -> tuple[str, ...]:
         """Return a variable's parents, in the order of its CPD's axes."""
-        return self._families[self._known(name)[0]][0]
+        return tuple(parent.name for parent in self._nodes[self._known(name)[0]].parents)
 
     def children(self, name: str) -> tuple[str, ...]:
         """Return the variables that have `name` as a parent."""
-        self._known(name)
-        return tuple(child for child, (parents, _) in self._families.items() if name in parents)
+        variable = self._variables[self._known(name)[0]]
+        return tuple(child for child, node in self._nodes.items() if variable in node.parents)
 
     def factors(self) -> list[Factor]:
-        """Return the factors of every CPD, in the order of the variables."""
-        return [factor for _, factors in self._families.values() for factor in factors]
+        """Return the factors of every CPD, in the order of the variables.
 
-    def families(self) -> Mapping[str, tuple[tuple[str, ...], list[Factor]]]:
-        """Return each variable's parents and factors."""
-        return MappingProxyType(self._families)
+        Raises
+        ------
+        ModelError
+            If some CPD, such as a softmax, has factors only once its parents are observed.
+        """
+        if waiting := [name for name, node in self._nodes.items() if node.factors is None]:
+            raise ModelError(f"the factors of {listing(waiting)} depend on evidence; use an engine")
+        return [factor for node in self._nodes.values() for factor in node.factors or ()]
+
+    def nodes(self) -> list[Node]:
+        """Return each variable with its parents, its CPD and its factors."""
+        return list(self._nodes.values())
 
     def d_separated(self, first: Names, second: Names, given: Names = ()) -> bool:
         """Say whether the graph makes two sets of variables independent, given a third."""
@@ -171,20 +178,25 @@ class BayesNet(Model):
         self._known([name for group in groups for name in group])  # they must not overlap
         return bool(nx.is_d_separator(self.graph, *map(set, groups)))
 
-    def do(self, interventions: Mapping[str, Label]) -> "BayesNet":
-        """Return a new network in which the given variables are forced to the given labels.
+    def do(self, interventions: Mapping[str, Any]) -> "BayesNet":
+        """Return a new network in which the given variables are forced to labels or values.
 
         Each becomes a point mass without parents. With no interventions this is a copy.
         """
-        self._known(list(interventions))
+        if not isinstance(interventions, Mapping):
+            raise EvidenceError(f"do needs a mapping from names to values, not {interventions!r}")
+        interventions = dict(
+            zip(self._known(list(interventions)), interventions.values(), strict=True)
+        )
         net, leaders = BayesNet(), dict[str, str]()
         for name, variable in self._variables.items():
             if name in interventions:
-                point = np.arange(variable.size) == variable.index(interventions[name])
-                net.add(name, Tabular(point), states=variable.states)
+                net.add(
+                    name, _point_mass(variable, interventions[name]), (), variable.states or None
+                )
                 continue
             net._variables[name], net._cpds[name] = variable, self._cpds[name]
-            net._families[name] = self._families[name]
+            net._nodes[name] = self._nodes[name]
             if (leader := leaders.setdefault(self._ties.get(name, name), name)) != name:
                 net._ties[name] = leader
         return net
@@ -195,32 +207,66 @@ class BayesNet(Model):
         Parameters
         ----------
         n : int
-        inputs : optional
-            Values of input variables. A network of tables has none.
+        inputs : data, optional
+            The `Input` variables, in `n` rows or in one for all.
         seed : int or Generator, optional
 
         Returns
         -------
-        DataFrame, shape (n, variables)
-            Labels: integer columns for integer labels, and otherwise categorical ones.
+        DataFrame of `n` rows
+            Integer labels are integer columns, and other labels categorical ones. A vector ``X``
+            has the columns ``X[0]``, ``X[1]``, ...
         """
         check_count(n, "the number of samples", 0)
-        if inputs is not None and len(inputs):
-            raise EvidenceError("this network has no input variables; to force a value, use do")
-        Limits().require(16 * n * len(self._variables), f"{n:,} samples", "Draw them in parts.")
-        rng, drawn = np.random.default_rng(seed), dict[str, Array]()
-        for name, (parents, _) in self._families.items():
-            drawn[name] = self._cpds[name].sample([drawn[parent] for parent in parents], n, rng)
-        return decode(self._variables.values(), drawn.values())
+        width = sum(variable.dim or 1 for variable in self._variables.values())
+        Limits().require(16 * n * width, f"{n:,} samples", "Draw them in parts.")
+        rng, drawn = np.random.default_rng(seed), self._inputs(inputs, n)
+        for name, (child, parents, cpd, _) in self._nodes.items():
+            if not cpd.is_input:
+                values = cpd.sample(child, [drawn[parent.name] for parent in parents], n, rng)
+                drawn[name] = values if child.discrete else np.reshape(values, (n, child.dim or 0))
+        return decode(self._variables.values(), map(drawn.__getitem__, self._variables))
+
+    def _inputs(self, data: Any, n: int) -> dict[str, Array]:
+        nodes = [node for node in self._nodes.values() if node.cpd.is_input]
+        if not nodes:
+            if data is not None and not (isinstance(data, Mapping) and not data):
+                raise EvidenceError(
+                    "this network has no input variables; use do, or pass seed= by name"
+                )
+            return {}
+        if data is None:
+            raise EvidenceError(f"give inputs= for {listing(node.child.name for node in nodes)}")
+        snapshot = Snapshot([node.child for node in nodes], [], nodes)
+        if isinstance(data, Mapping):  # a lone value serves every case
+            data = {k: [x] * n if np.ndim(x) == 0 else x for k, x in data.items()}
+        cases, index = encode_data(snapshot, data)
+        if len(index) not in (1, n):
+            raise EvidenceError(f"{n:,} samples need as many rows of inputs, not {len(index):,}")
+        given = by_variable(snapshot, cases.states, cases.values)
+        return {
+            name: x.repeat(n // max(len(x), 1), 0)
+            for name, x in zip(snapshot.number, given, strict=True)
+        }
 
     def log_prob(self, data: Any) -> Array:
         """Return the log probability (rows,) of each case, with its missing cells summed out."""
-        snapshot = Snapshot(self)
-        return Queries(snapshot).joint(encode_data(snapshot.variables, data)[0], ())[0]
+        from factorlab.inference.exact import VariableElimination
+
+        return VariableElimination(self).log_evidence(data)
 
     def __copy__(self) -> "BayesNet":
         return self.do({})
 
     def __repr__(self) -> str:
-        arcs = sum(len(parents) for parents, _ in self._families.values())
+        arcs = sum(len(node.parents) for node in self._nodes.values())
         return f"<BayesNet: {len(self._variables):,} variables, {arcs:,} arcs>"
+
+
+def _point_mass(variable: Variable, given: Any) -> CPD:
+    if variable.discrete:
+        return Tabular(np.arange(variable.size) == variable.index(given))
+    value = np.array(variable.value(given))
+    if np.isnan(value).any():
+        raise EvidenceError(f"every component of {variable.name!r} must be forced, not {given!r}")
+    return Gaussian(value, np.zeros((len(value), len(value))))

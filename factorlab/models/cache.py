@@ -18,7 +18,7 @@ def remembered(method: Method) -> Method:
 
     @functools.wraps(method)
     def recall(self: Any, *args: Any) -> Any:
-        key, cache = (method, args), self.cache
+        key, cache = (method.__name__, args), self.cache
         if (result := cache.get(key)) is None:
             if len(cache) >= MOST_ENTRIES:
                 self.cache = cache = dict(list(cache.copy().items())[MOST_ENTRIES // 2 :])

@@ -1,5 +1,7 @@
 """Turn tables of labels into state numbers, and back."""
 
+import contextlib
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +10,8 @@ import numpy as np
 from factorlab.algebra.variable import Variable, is_missing, spelling
 from factorlab.aliases import STATE, Array
 from factorlab.errors import EvidenceError, listing
-from factorlab.models.evidence import Cases
+from factorlab.models.evidence import Cases, require_inputs
+from factorlab.models.snapshot import Snapshot
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,48 +19,41 @@ if TYPE_CHECKING:
 UNKNOWN = -2
 
 
-def encode_data(variables: Sequence[Variable], data: Any) -> tuple[Cases, "pd.Index[Any]"]:
+def encode_data(model: Snapshot, data: Any) -> tuple[Cases, "pd.Index[Any]"]:
     """Encode a pandas or Polars DataFrame, or a mapping from name to column.
 
     None and NaN are missing, a variable without a column is hidden, and other columns are
     ignored. Returns the cases, and the data's index.
     """
-    import pandas as pd
-
-    columns = _columns(variables, data)
-    factorized = {name: _factorize(name, column) for name, column in columns.items()}
-    lengths = {len(codes): name for name, (codes, _) in factorized.items()}
-    if len(lengths) > 1:
-        counts = ", ".join(f"{name!r} has {length}" for length, name in lengths.items())
-        raise EvidenceError(f"the columns differ in length: {counts}")
-    indexes = [column.index for column in columns.values() if isinstance(column, pd.Series)]
-    index = indexes[0] if indexes else pd.RangeIndex(next(iter(lengths)))
-    if not all(index.equals(other) for other in indexes):
-        raise EvidenceError("the columns are Series whose indexes differ; put them in a DataFrame")
-
-    states = np.empty((len(variables), len(index)), STATE)
-    for row, variable in zip(states, variables, strict=True):
-        if variable.name not in factorized:
+    columns = _columns(model.shown, data)
+    index = _index(columns)
+    states = np.empty((len(model.variables), len(index)), STATE)
+    values, partly = np.full((model.components, len(index)), np.nan), []
+    for v, (row, variable) in enumerate(zip(states, model.variables, strict=True)):
+        if not variable.discrete:
+            block = values[model.offsets[variable.name]]
+            _fill_values(block, variable, columns, index)
+            gaps = np.isnan(block)
+            row[:] = -1 * gaps.any(0)
+            partly += [v] * bool(gaps.any() and not gaps.all())
+        elif variable.name in columns:
+            _fill_states(row, variable, columns[variable.name], index)
+        else:
             row.fill(-1)
-            continue
-        codes, labels = factorized[variable.name]
-        positions = [*(_position(variable, label) for label in labels), -1]
-        np.array(positions, row.dtype).take(codes, out=row, mode="wrap")
-        if UNKNOWN in positions and row.min(initial=0) == UNKNOWN:
-            at = int(row.argmin())
-            raise EvidenceError(
-                f"row {index[at : at + 1].tolist()[0]!r}, column {variable.name!r}: "
-                f"{labels[codes[at]]!r} is not a state; the states are {listing(variable.states)}"
-            )
-    return Cases.of(states), index
+    cases = Cases.of(states, values)
+    require_inputs(model, cases)
+    return cases._replace(partly=cases.partly.union(partly)), index
 
 
-def decode(variables: Iterable[Variable], states: Iterable[Array]) -> "pd.DataFrame":
-    """Make a DataFrame of labels from each variable's state numbers (rows,)."""
+def decode(variables: Iterable[Variable], drawn: Iterable[Array]) -> "pd.DataFrame":
+    """Make a DataFrame from each variable's state numbers (rows,) or values (rows, dim)."""
     import pandas as pd
 
     columns: dict[str, Any] = {}
-    for variable, codes in zip(variables, states, strict=True):
+    for variable, codes in zip(variables, drawn, strict=True):
+        if not variable.discrete:
+            columns |= zip(variable.columns, codes.T, strict=True)
+            continue
         labels = pd.Index(variable.states, tupleize_cols=False)
         if labels.dtype.kind in "biu":
             columns[variable.name] = labels.to_numpy()[codes]
@@ -66,23 +62,35 @@ def decode(variables: Iterable[Variable], states: Iterable[Array]) -> "pd.DataFr
     return pd.DataFrame(columns, copy=False)
 
 
+def by_variable(model: Snapshot, states: Array, values: Array) -> list[Array]:
+    """Split states (variables, rows) and values (components, rows) into the arrays of `decode`."""
+    pairs = enumerate(model.shown)
+    return [states[i] if v.discrete else values[model.offsets[v.name]].T for i, v in pairs]
+
+
 def _columns(variables: Sequence[Variable], data: Any) -> dict[str, Any]:
-    """Pick out the columns that name variables."""
+    """Pick out the columns that name variables, or components of vectors."""
     if not isinstance(data, Mapping) and not hasattr(data, "columns"):
         raise EvidenceError(
             f"data must be a DataFrame or map names to columns, not be {type(data).__name__}"
         )
     headers = list(data if isinstance(data, Mapping) else data.columns)
     names = dict.fromkeys(variable.name for variable in variables)
-    used = [header for header in headers if header in names]
+    accepted = names | dict.fromkeys(f"{v.name}[{i}]" for v in variables for i in range(v.dim or 0))
+    used = [header for header in headers if header in accepted]
     if len(set(used)) < len(used):
         raise EvidenceError(f"the data has several columns named {max(used, key=used.count)!r}")
-    absent = {spelling(name): name for name in names.keys() - set(used)}
-    for header in headers:
-        if header not in names and spelling(header) in absent:
+    absent = {spelling(name): name for name in accepted.keys() - set(used)}
+    vectors = {variable.name: variable for variable in variables if not variable.discrete}
+    for header in (header for header in headers if header not in accepted):
+        if spelling(header) in absent:
             raise EvidenceError(
                 f"the column {header!r} nearly names the variable {absent[spelling(header)]!r}, "
                 "which has no column; rename or drop it"
+            )
+        if (part := re.fullmatch(r"(.*)\[\d+\]", str(header))) and part[1] in vectors:
+            raise EvidenceError(
+                f"the column {header!r} is none of {listing(vectors[part[1]].columns)}"
             )
     if not used:
         raise EvidenceError(
@@ -90,6 +98,70 @@ def _columns(variables: Sequence[Variable], data: Any) -> dict[str, Any]:
             f"and the variables are {listing(names)}"
         )
     return {name: data[name] for name in used}
+
+
+def _index(columns: Mapping[str, Any]) -> "pd.Index[Any]":
+    """Return the index that the columns share."""
+    import pandas as pd
+
+    for name, column in columns.items():
+        if (
+            isinstance(column, str | Mapping | set)
+            or not hasattr(column, "__len__")
+            or getattr(column, "ndim", 1) == 0
+        ):
+            raise EvidenceError(f"the column {name!r} needs one label a row, not {column!r}")
+    lengths = {len(column): name for name, column in columns.items()}
+    if len(lengths) > 1:
+        counts = ", ".join(f"{name!r} has {length}" for length, name in lengths.items())
+        raise EvidenceError(f"the columns differ in length: {counts}")
+    indexes = [column.index for column in columns.values() if isinstance(column, pd.Series)]
+    index = indexes[0] if indexes else pd.RangeIndex(next(iter(lengths)))
+    if not all(index.equals(other) for other in indexes):
+        raise EvidenceError("the columns are Series whose indexes differ; put them in a DataFrame")
+    return index
+
+
+def _cell_error(index: "pd.Index[Any]", row: int, column: str, message: str) -> EvidenceError:
+    return EvidenceError(f"row {index[row : row + 1].tolist()[0]!r}, column {column!r}: {message}")
+
+
+def _fill_states(row: Array, variable: Variable, column: Any, index: "pd.Index[Any]") -> None:
+    codes, labels = _factorize(variable.name, column)
+    positions = [*(_position(variable, label) for label in labels), -1]
+    np.array(positions, row.dtype).take(codes, out=row, mode="wrap")
+    if UNKNOWN in positions and row.min(initial=0) == UNKNOWN:
+        at = int(row.argmin())
+        message = f"{labels[codes[at]]!r} is not a state; the states are {listing(variable.states)}"
+        raise _cell_error(index, at, variable.name, message)
+
+
+def _fill_values(
+    block: Array, variable: Variable, columns: Mapping[str, Any], index: "pd.Index[Any]"
+) -> None:
+    """Fill (dim, rows) from the variable's one column, or from those of its components."""
+    parts = [(f"{variable.name}[{i}]", block[i : i + 1]) for i in range(len(block))]
+    parts = [(name, target) for name, target in parts if name in columns]
+    if variable.name in columns:
+        if parts:
+            raise EvidenceError(f"the data has both {variable.name!r} and {parts[0][0]!r}")
+        parts = [(variable.name, block)]
+    for name, target in parts:
+        column = columns[name]
+        if np.ma.isMaskedArray(column):
+            column = np.ma.filled(column.astype(float), np.nan)
+        with contextlib.suppress(TypeError, ValueError):
+            array = np.asarray(column, float)
+            array = array[:, None] if array.ndim == 1 else array
+            if array.shape == target.T.shape and not np.isinf(array).any():
+                target[:] = array.T
+                continue
+        part = Variable(name, dim=len(target))  # cell by cell, for gaps and for the message
+        for row, cell in enumerate(column):
+            try:
+                target[:, row] = part.value(cell)
+            except EvidenceError as error:
+                raise _cell_error(index, row, name, str(error)) from None
 
 
 def _factorize(name: str, column: Any) -> tuple[Array, list[Any]]:

@@ -1,102 +1,108 @@
 """Turn one case's evidence, given by names and labels, into numbers."""
 
+import math
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from factorlab.algebra.factor import Factor
-from factorlab.algebra.semirings import LogSumExp, SumProduct
+from factorlab.algebra.semirings import LogSumExp, log
 from factorlab.algebra.tables import Tables
 from factorlab.algebra.variable import Variable, is_missing, unknown_variable
-from factorlab.aliases import STATE, Array, Label, Scope
+from factorlab.aliases import STATE, Array, Scope
 from factorlab.errors import EvidenceError, listing
 from factorlab.models.snapshot import Snapshot
 
-Evidence = Mapping[str, Label]
+_NO_VALUES = np.empty(0)
+
+Evidence = Mapping[str, Any]
 Soft = Mapping[str, Any]
 
 
 class Cases(NamedTuple):
-    """The evidence of one or more cases, with variables and states by number."""
+    """The evidence of one or more cases, with variables and states by number.
+
+    A continuous variable is in state 0 where all its components are observed.
+    """
 
     states: Array  # (variables, rows); -1 where hidden
+    values: Array  # (components, rows), at `Snapshot.offsets`; NaN where hidden
     observed: frozenset[int]  # in every row
-    partly: frozenset[int] = frozenset()  # in some rows
+    partly: frozenset[int] = frozenset()  # in some rows, or some components
     weighted: Scope = ()  # those with soft evidence
-    likelihoods: Tables | None = None  # one table for each of those
+    likelihoods: Tables | None = None  # the `Snapshot.varying` tables, and one for each of those
 
     @classmethod
-    def of(cls, states: Array, weighted: Scope = (), likelihoods: Tables | None = None) -> "Cases":
+    def of(cls, states: Array, values: Array | None = None) -> "Cases":
         """Make cases from their states."""
         always, ever = states.min(1, initial=0) >= 0, states.max(1, initial=-1) >= 0
         groups = (frozenset(np.flatnonzero(mask).tolist()) for mask in (always, ever & ~always))
-        return cls(states, next(groups), next(groups), weighted, likelihoods)
+        values = np.empty((0, states.shape[1])) if values is None else values
+        return cls(states, values, next(groups), next(groups))
 
     def rows(self, index: Array | slice) -> "Cases":
-        """Select some of the rows."""
+        """Select some of the rows, of a model of tables."""
         likelihoods = self.likelihoods and self.likelihoods.rows(index)
-        return self.of(np.ascontiguousarray(self.states[:, index]), self.weighted, likelihoods)
+        cases = self.of(np.ascontiguousarray(self.states[:, index]))
+        return cases._replace(weighted=self.weighted, likelihoods=likelihoods)
 
 
 def encode_evidence(model: Snapshot, evidence: Evidence | None, soft: Soft | None) -> Cases:
     """Encode one case. A value of None or NaN leaves its variable hidden."""
-    number, variables = model.number, model.variables
-    states, observed = np.full(len(variables), -1, STATE), []
-    for name, label in _items(evidence, "evidence"):
+    number, variables, offsets = model.number, model.variables, model.offsets
+    states, observed, partly = np.full(len(variables), -1, STATE), [], []
+    values = np.full(model.components, math.nan) if offsets else _NO_VALUES
+    for name, given in _items(evidence, "evidence"):
         if (v := number.get(name)) is None:
             raise unknown_variable(name, number)
-        try:
-            states[v] = variables[v].index(label)
-        except EvidenceError:
-            if not is_missing(label):
-                raise
+        if name in offsets:
+            values[offsets[name]] = value = variables[v].value(given)
+            gaps = sum(map(math.isnan, value))
+            if gaps:
+                partly += [v] * (gaps < len(value))
+                continue
+            states[v] = 0
         else:
-            observed.append(v)
-    cases = Cases(states[:, None], frozenset(observed))
+            try:
+                states[v] = variables[v].index(given)
+            except EvidenceError:
+                if is_missing(given):
+                    continue
+                raise
+        observed.append(v)
+    cases = Cases(states[:, None], values[:, None], frozenset(observed), frozenset(partly))
+    require_inputs(model, cases)
     return cases if soft is None else add_soft(model, cases, soft)
+
+
+def require_inputs(model: Snapshot, cases: Cases) -> None:
+    """Refuse cases that lack an input."""
+    if model.inputs and (absent := model.inputs - cases.observed):
+        names = [model.variables[v].name for v in sorted(absent)]
+        raise EvidenceError(f"every case must observe the inputs, and some lack {listing(names)}")
 
 
 def add_soft(model: Snapshot, cases: Cases, soft: Soft | None) -> Cases:
     """Add likelihoods to `cases`: for each variable one vector, or one for each row."""
-    columns = {}
+    given = {}
     for name, likelihood in _items(soft, "soft evidence"):
         if (v := model.number.get(name)) is None:
             raise unknown_variable(name, model.number)
-        columns[v] = _likelihood(model.variables[v], likelihood, cases.states.shape[1])
-    if not columns:
+        given[v] = _likelihood(model.variables[v], likelihood, cases.states.shape[1])
+    if not given:
         return cases
+    in_logs = any(logs for _, logs in given.values())
+    columns = {v: log(x) if in_logs and not logs else x for v, (x, logs) in given.items()}
     weighted = tuple(sorted(columns))
     rows = np.broadcast_shapes(*{column.shape[1:] for column in columns.values()})
     cells = np.concatenate(
         [np.broadcast_to(columns[v], (len(columns[v]), *rows)) for v in weighted]
     )
     starts = np.cumsum([0, *(len(columns[v]) for v in weighted)])
-    likelihoods = Tables(np.ascontiguousarray(cells), starts, in_logs=False)
+    likelihoods = Tables(np.ascontiguousarray(cells), starts, in_logs)
     return cases._replace(weighted=weighted, likelihoods=likelihoods)
-
-
-def log_factors(model: Snapshot, cases: Cases, indexes: Iterable[int]) -> list[Factor]:
-    """Return some of the model's factors and then all likelihoods of one case, in logs.
-
-    The axes of observed variables are dropped.
-    """
-    factors = [model.factors[index] for index in indexes]
-    if cases.likelihoods is not None:
-        vectors = np.split(cases.likelihoods.cells[:, 0], cases.likelihoods.starts[1:-1])
-        pairs = zip(cases.weighted, vectors, strict=True)
-        factors += [Factor([model.variables[v]], vector) for v, vector in pairs]
-    states, number = cases.states[:, 0].tolist(), model.number
-    logs = []
-    for factor in factors:
-        seen = {
-            v.name: v.states[states[number[v.name]]]
-            for v in factor.variables
-            if states[number[v.name]] >= 0
-        }
-        logs.append((factor.condition(seen) if seen else factor).to(LogSumExp))
-    return logs
 
 
 def check_count(count: object, what: str, least: int) -> None:
@@ -115,14 +121,18 @@ def _items(mapping: Any, what: str) -> Any:
     return mapping.items()
 
 
-def _likelihood(variable: Variable, given: Any, rows: int) -> Array:
-    """Check a likelihood, and return it with the shape (states, 1 or rows)."""
+def _likelihood(variable: Variable, given: Any, rows: int) -> tuple[Array, bool]:
+    """Check a likelihood; return it with the shape (states, 1 or rows), and whether in logs."""
     what = f"the soft evidence on {variable.name!r}"
+    if not variable.discrete:
+        raise EvidenceError(
+            f"{what} needs a discrete variable; add a Gaussian child, and observe it"
+        )
     if isinstance(given, Factor):
-        if given.variables != (variable,):
+        if given.variables != (variable,) or given.batch_shape not in ((), (rows,)):
             raise EvidenceError(f"{what} must be a factor over {variable!r} alone")
-        given = given.to(SumProduct).values
-    elif hasattr(given, "items"):  # a dict, Series or DataFrame goes by label, not by position
+        return given.to(LogSumExp).values.reshape(-1, variable.size).T, True
+    if hasattr(given, "items"):  # a dict, Series or DataFrame goes by label, not by position
         places = [(variable.index(label), weights) for label, weights in given.items()]
         if sorted(place for place, _ in places) != list(range(variable.size)):
             raise EvidenceError(f"{what} needs one weight for each of {listing(variable.states)}")
@@ -138,4 +148,4 @@ def _likelihood(variable: Variable, given: Any, rows: int) -> Array:
         )
     if not ((weights >= 0) & (weights < np.inf)).all():
         raise EvidenceError(f"{what} must be finite and not negative")
-    return weights.reshape(-1, variable.size).T
+    return weights.reshape(-1, variable.size).T, False

@@ -1,11 +1,12 @@
 """Markov networks and other factor graphs."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from factorlab.algebra.factor import Factor, stored
+from factorlab.algebra.factor import Factor, listed, stored
+from factorlab.algebra.gaussian.factor import Gaussian
 from factorlab.algebra.semirings import LogSumExp, SumProduct
 from factorlab.algebra.variable import Variable, collect
 from factorlab.aliases import Seed
@@ -22,15 +23,15 @@ class MarkovNet(Model):
     Parameters
     ----------
     factors : iterable of Factor
-        Weights, or logs or costs in any semiring that converts to `LogSumExp`. A factor that is
-        listed twice counts twice.
+        Weights; logs or costs in any semiring that converts to `LogSumExp`; or Gaussian.
+        A factor that is listed twice counts twice.
     variables : iterable of Variable, optional
         Sets the order of the variables. One that is in no factor gets a factor of ones.
     """
 
     def __init__(self, factors: Iterable[Factor], variables: Iterable[Variable] = ()) -> None:
         super().__init__()
-        given = list(factors)
+        given = listed(factors)
         for factor in given:
             if not isinstance(factor, Factor):
                 raise ModelError(f"a MarkovNet is made of Factors, not {type(factor).__name__}")
@@ -44,8 +45,41 @@ class MarkovNet(Model):
         given += [
             Factor([v], np.ones(v.size)) for v in self._variables.values() if v.name not in used
         ]
-        plain = all(factor.semiring == SumProduct for factor in given)
-        self._factors = given if plain else [factor.to(LogSumExp) for factor in given]
+        plain = all(factor.semiring in (SumProduct, Gaussian) for factor in given)
+        self._factors = [
+            f.to(Gaussian) if f.semiring is Gaussian else f if plain else f.to(LogSumExp)
+            for f in given
+        ]
+
+    @classmethod
+    def from_precision(
+        cls,
+        precision: Any,
+        shift: Any = None,
+        *,
+        mean: Any = None,
+        names: Sequence[str] | None = None,
+    ) -> "MarkovNet":
+        """Make the Gaussian network in proportion to ``exp(shift' x - x' precision x / 2)``.
+
+        Parameters
+        ----------
+        precision : array_like or SciPy sparse matrix, shape (n, n)
+            Positive definite; or, without `shift`, diagonally dominant like a graph Laplacian.
+        shift : array_like, shape (n,), optional
+        mean : array_like, shape (n,), optional
+            In place of `shift`, for ``exp(-(x - mean)' precision (x - mean) / 2)``.
+        names : list of str, optional
+            Of the scalar variables; by default ``X0``, ``X1``, ...
+
+        Raises
+        ------
+        ModelError
+            If the matrix is not symmetric, or is indefinite.
+        """
+        from factorlab.algebra.gaussian.sparse import split_precision
+
+        return cls(*split_precision(precision, shift, mean, names))
 
     @classmethod
     def random(
@@ -74,7 +108,7 @@ class MarkovNet(Model):
         return cls(Factor(scope, rng.lognormal(size=[states] * len(scope))) for scope in scopes)
 
     def factors(self) -> list[Factor]:
-        """Return the factors: as given if all are SumProduct, and otherwise in LogSumExp."""
+        """Return the factors. The tables are as given if all are SumProduct, else in LogSumExp."""
         return list(self._factors)
 
     @property

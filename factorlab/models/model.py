@@ -4,17 +4,27 @@ import abc
 import itertools
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from factorlab.algebra.contraction import describe
 from factorlab.algebra.factor import Factor, as_names
 from factorlab.algebra.variable import Variable, look_up
-from factorlab.planning.search import Optimize, search
+from factorlab.cpds.base import CPD
+from factorlab.planning.plan import Problem
+from factorlab.planning.search import Optimize, elimination_order, search
 
 if TYPE_CHECKING:
     import networkx as nx
 
 Names = str | Variable | Iterable[str | Variable]
+
+
+class Node(NamedTuple):
+    """A variable of a directed model."""
+
+    child: Variable
+    parents: tuple[Variable, ...]
+    cpd: CPD
+    factors: list[Factor] | None  # None if they depend on the evidence
 
 
 class Model(abc.ABC):
@@ -32,24 +42,31 @@ class Model(abc.ABC):
     def factors(self) -> list[Factor]:
         """Return the factors whose product is the model's weight."""
 
-    def families(self) -> Mapping[str, tuple[tuple[str, ...], list[Factor]]] | None:
-        """Return each variable's parents and factors if the model is directed, else None."""
+    def nodes(self) -> list[Node] | None:
+        """Return each variable's node if the model is directed, and otherwise None."""
         return None
+
+    def _scopes(self) -> list[tuple[str, ...]]:
+        if (nodes := self.nodes()) is None:
+            return [factor.names for factor in self.factors()]
+        return [tuple(v.name for v in (*node.parents, node.child)) for node in nodes]
 
     def moral_graph(self) -> "nx.Graph[str]":
         """Return the undirected graph that joins every two variables that share a factor."""
-        return self._graph_of(factor.names for factor in self.factors())
+        return self._graph_of(self._scopes())
 
     def triangulated_graph(self, optimize: Optimize = "auto") -> "nx.Graph[str]":
         """Return the chordal supergraph of `moral_graph` whose cliques the planner would use."""
-        problem, _ = describe(self.factors(), [], optimize)
+        number = {name: v for v, name in enumerate(self._variables)}
+        look_up(elimination_order(optimize), number)
+        sizes = tuple(variable.size or 2 for variable in self._variables.values())
+        problem = Problem(tuple(number), sizes, tuple(look_up(s, number) for s in self._scopes()))
         return self._graph_of(map(sorted, search(problem, optimize).junction_tree()))
 
     def markov_blanket(self, name: str) -> set[str]:
         """Return the variables that, once known, make `name` independent of all others."""
-        self._known(name)
-        scopes = [factor.names for factor in self.factors()]
-        return {other for scope in scopes if name in scope for other in scope} - {name}
+        (name,) = self._known(name)
+        return {other for scope in self._scopes() if name in scope for other in scope} - {name}
 
     def _graph_of(self, cliques: Iterable[Iterable[str]]) -> "nx.Graph[str]":
         import networkx as nx

@@ -4,6 +4,7 @@ The program for a query depends on the model and on which variables are observed
 was asked before. So ties and seeded draws come out the same from a new engine and a used one.
 """
 
+import copy
 import dataclasses
 import functools
 import math
@@ -19,9 +20,9 @@ from factorlab.aliases import Array, Scope
 from factorlab.errors import TooLarge
 from factorlab.models.cache import remembered
 from factorlab.models.evidence import Cases
-from factorlab.models.snapshot import Snapshot, components
+from factorlab.models.snapshot import Snapshot
 from factorlab.planning.limits import Limits, fit
-from factorlab.planning.plan import Plan, Problem
+from factorlab.planning.plan import Plan, Problem, components
 from factorlab.planning.program import Goal, Request
 from factorlab.planning.search import Optimize, elimination_order, search
 
@@ -48,9 +49,8 @@ class Queries:
         executor: ExecutorName = "auto",
     ) -> None:
         check_executor(executor)
-        if not isinstance(optimize, str) and not callable(optimize):
-            optimize = list(optimize)  # type: ignore[assignment]
         look_up(elimination_order(optimize), model.number)
+        optimize = copy.copy(optimize) if isinstance(optimize, list) else optimize
         self.model, self.limits, self.optimize, self.executor = model, limits, optimize, executor
         self.cache: dict[Any, Any] = {}
 
@@ -66,7 +66,9 @@ class Queries:
         dropped = cases.observed
         if cases.states.shape[1] == 1:
             dropped = dropped & self.model.inner
-            if dropped and self._rough_flops(Shape()) < PLANNING_FLOPS * len(self.model.factors):
+            if dropped and self._rough_flops(Shape()) < PLANNING_FLOPS * len(
+                self.model.problem.inputs
+            ):
                 dropped = NOTHING
         return self._solver(Shape(dropped), goal, None, cases.weighted, maximise)
 
@@ -112,8 +114,8 @@ class Queries:
     ) -> Scope:
         model = self.model
         factors = model.unbarren(needed.union(keep))
-        if not keep:
-            return factors
+        if not keep or model.varying:
+            return factors + tuple(range(len(model.factors), len(model.problem.inputs)))
         # A part that the evidence cuts off only scales the answer, unless it can be zero.
         scopes, asked = [model.problem.inputs[index] for index in factors], {*keep, *weighted}
         relevant: list[int] = []
@@ -133,7 +135,11 @@ class Queries:
 
     @remembered
     def _plan(self, shape: Shape) -> Plan:
-        return search(self._problem(shape), self.optimize)
+        problem, optimize = self._problem(shape), self.optimize
+        is_path = isinstance(optimize, list | tuple) and not elimination_order(optimize)
+        if is_path and (self.model.varying or problem.inputs != self.model.problem.inputs):
+            optimize = "auto"  # a path counts the model's own factors, all of them
+        return search(problem, optimize)
 
     @remembered
     def _rough_flops(self, shape: Shape) -> float:
@@ -153,12 +159,11 @@ class Queries:
     ) -> Solver:
         model, plan = self.model, self._plan(shape)
         everything = range(len(model.variables))
-        request = Request(
-            goal, tuple(everything if indicated is None else sorted(indicated)), weighted
-        )
+        indicators = tuple(everything if indicated is None else sorted(indicated))
+        request = Request(goal, indicators, weighted, len(model.varying), model.watched)
         tables = model.tables
-        if shape.factors is not None and len(shape.factors) < len(model.factors):
-            tables = model.pack([model.factors[index] for index in shape.factors])
+        if shape.factors is not None and len(shape.factors) < len(model.problem.inputs):
+            tables = model.pack([model.factors[i] for i in shape.factors if i < len(model.factors)])
         semiring = MaxPlus if maximise else SumProduct
         return Solver(fit(plan, request, self.limits), tables, semiring, self.executor)
 
@@ -183,8 +188,8 @@ class Queries:
         """Group rows by which variables they observe, if a plan for each group is cheaper."""
         differing = sorted(cases.partly & self.model.inner)
         flops = self._rough_flops(shape) if differing else 0.0
-        planning = 2 * PLANNING_FLOPS * len(self.model.factors)
-        if 100 * flops < planning:
+        planning = 2 * PLANNING_FLOPS * len(self.model.problem.inputs)
+        if 100 * flops < planning or self.model.watched:
             return None
         patterns: dict[bytes, list[int]] = {}
         for row, bits in enumerate(np.packbits(cases.states[differing].T >= 0, axis=1)):

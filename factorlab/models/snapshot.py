@@ -2,65 +2,114 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from factorlab.algebra.contraction import constant_tables
 from factorlab.algebra.factor import Factor, stored
+from factorlab.algebra.gaussian.factor import GaussianFactor
 from factorlab.algebra.semirings import LogSumExp, SumProduct
 from factorlab.algebra.tables import Tables
+from factorlab.algebra.variable import Variable, collect
 from factorlab.aliases import Array, Scope
 from factorlab.collector import collector_paused
 from factorlab.errors import ModelError
-from factorlab.models.model import Model
+from factorlab.models.model import Model, Node
 from factorlab.planning.plan import Problem
 
 
 class Snapshot:
     """What an engine keeps of a model. Later changes to the model do not reach it.
 
+    Parameters
+    ----------
+    variables : iterable of Variable
+        Those that results show. Any others in the factors are auxiliary, and numbered last.
+    factors : sequence of Factor
+    nodes : sequence of Node, optional
+        For a directed model.
+    varying : sequence of tuple of Variable
+        The scopes of tables that each case brings with it, before its soft evidence.
+    watched : int
+        How many of those, from the last, have their posterior follow the marginals.
+    reduced : bool
+        Whether the continuous variables are already integrated out, and only keep their numbers.
+
     Attributes
     ----------
-    variables : tuple of Variable
+    variables, shown : tuple of Variable
+        With and without the auxiliary ones.
     number : dict of str to int
+        For the variables that are shown.
     factors : list of Factor
-        Of floats, all in SumProduct or all in LogSumExp.
+        The tables, of floats, all in SumProduct or all in LogSumExp.
+    gaussians : list of GaussianFactor
     problem : Problem
-        The factors' scopes.
+        The scopes of the tables and then the varying ones. A continuous variable has one state.
     """
 
     @collector_paused
-    def __init__(self, model: Model) -> None:
+    def __init__(
+        self,
+        variables: Iterable[Variable],
+        factors: Sequence[Factor],
+        nodes: Sequence[Node] | None = None,
+        varying: Sequence[tuple[Variable, ...]] = (),
+        watched: int = 0,
+        reduced: bool = False,
+    ) -> None:
+        self.shown, self.nodes = tuple(variables), nodes
+        self.varying, self.watched = list(varying), watched
+        self.number = {variable.name: v for v, variable in enumerate(self.shown)}
+        self.gaussians = [factor for factor in factors if isinstance(factor, GaussianFactor)]
+        self.factors = [factor for factor in factors if not isinstance(factor, GaussianFactor)]
+        first = self.factors[0].semiring if self.factors else None
+        if any(f.semiring is not first or stored(f)[0].dtype != float for f in self.factors):
+            self.factors = [factor.to(LogSumExp) for factor in self.factors]
+
+        scopes = [*(factor.variables for factor in self.factors), *varying]
+        others = collect(v for scope in scopes for v in scope if v.name not in self.number)
+        self.variables = (*self.shown, *others.values())
+        number = self.number | {name: v for v, name in enumerate(others, len(self.shown))}
+        inputs = [tuple([number[v.name] for v in scope]) for scope in scopes]
+        sizes = tuple([variable.size or 1 for variable in self.variables])
+        self.problem = Problem(tuple(number), sizes, tuple(inputs))
+        self.inputs = frozenset([v for v, node in enumerate(nodes or ()) if node.cpd.is_input])
+        #: Each continuous variable's rows in `Cases.values`, and the number of rows.
+        self.offsets, self.components = dict[str, slice](), 0
+        for variable in self.shown:
+            if not variable.discrete and not reduced:
+                start, self.components = self.components, self.components + (variable.dim or 0)
+                self.offsets[variable.name] = slice(start, self.components)
+
+    @classmethod
+    def of(cls, model: "Model | Snapshot") -> "Snapshot":
+        """Take a snapshot of a model."""
+        if isinstance(model, Snapshot):
+            return model
         if not isinstance(model, Model):
             raise ModelError(f"expected a BayesNet or a MarkovNet, not {type(model).__name__}")
-        self.variables = tuple(model.variables.values())
-        self.number = number = {name: v for v, name in enumerate(model.variables)}
-        families = model.families()
-        self.directed = families is not None
-        self._families = list((families or {}).values())
-        self.factors = model.factors()
-        if any(stored(factor)[0].dtype != float for factor in self.factors):
-            self.factors = [factor.to(LogSumExp) for factor in self.factors]
-        inputs = [tuple([number[v.name] for v in factor.variables]) for factor in self.factors]
-        sizes = tuple([variable.size for variable in self.variables])
-        self.problem = Problem(tuple(number), sizes, tuple(inputs))
+        nodes = model.nodes()
+        factors = model.factors() if nodes is None else [f for n in nodes for f in n.factors or ()]
+        return cls(model.variables.values(), factors, nodes)
 
     @cached_property
     def tables(self) -> Tables:
-        """All factors, packed for a solver."""
+        """All constant tables, packed for a solver."""
         return self.pack(self.factors)
 
     @staticmethod
     def pack(factors: list[Factor]) -> Tables:
-        """Pack some of the factors for a solver."""
+        """Pack some of the tables for a solver."""
         return constant_tables(factors, factors[0].semiring if factors else SumProduct)
 
     @cached_property
     def starts(self) -> Array:
-        """Where each variable's marginal starts, when all follow one cell for the total."""
-        return np.cumsum([1, *self.problem.sizes])
+        """Where each variable's marginal starts after the total, and then each watched table's."""
+        watched = self.problem.inputs[len(self.problem.inputs) - self.watched :]
+        return np.cumsum([1, *self.problem.sizes, *map(self.problem.cells, watched)])
 
     @cached_property
     def inner(self) -> frozenset[int]:
@@ -68,40 +117,29 @@ class Snapshot:
         counts = Counter(itertools.chain.from_iterable(self.problem.inputs))
         return frozenset([v for v, count in counts.items() if count > 1])
 
-    def unbarren(self, needed: Iterable[int]) -> Scope:
-        """List the factors that do not sum to one when all variables but `needed` are summed.
+    def ancestors(self, needed: Iterable[int]) -> set[int]:
+        """Return the variables whose factors do not sum to one if only `needed` are not summed.
 
-        In a directed model those belong to `needed` and their ancestors.
+        In a directed model those are `needed` and their ancestors.
         """
-        if not self.directed:
-            return tuple(range(len(self.factors)))
+        if self.nodes is None:
+            return set(range(len(self.shown)))
         reached = set(needed)
-        for v in reversed(range(len(self.variables))):
+        for v in reversed(range(len(self.nodes))):
             if v in reached:
-                reached.update([self.number[parent] for parent in self._families[v][0]])
-        owners = [v for v, (_, factors) in enumerate(self._families) for _ in factors]
+                reached.update([self.number[parent.name] for parent in self.nodes[v].parents])
+        return reached
+
+    def unbarren(self, needed: Iterable[int]) -> Scope:
+        """List the tables of `ancestors`."""
+        if self.nodes is None:
+            return tuple(range(len(self.factors)))
+        reached = self.ancestors(needed)
+        owners = [v for v, node in enumerate(self.nodes) for _ in node.factors or ()]
         return tuple([index for index, v in enumerate(owners) if v in reached])
 
     def has_zero(self, index: int) -> bool:
-        """Say whether a factor rules out some assignment."""
+        """Say whether a table rules out some assignment."""
         factor = self.factors[index]
         table, in_logs = stored(factor)
         return bool(table.min() == (-np.inf if in_logs else factor.semiring.zero))
-
-
-def components(scopes: Sequence[Iterable[Hashable]], cut: Iterable[Hashable]) -> list[list[int]]:
-    """Group the numbers of the scopes that are connected through variables outside `cut`."""
-    holders: dict[Hashable, list[int]] = {}
-    for index, scope in enumerate(scopes):
-        for v in scope:
-            holders.setdefault(v, []).append(index)
-    for v in cut:
-        holders.pop(v, None)
-    waiting, groups = dict.fromkeys(range(len(scopes)), True), []
-    while waiting:
-        group = [waiting.popitem()[0]]
-        for index in group:  # it grows as we go
-            for v in scopes[index]:
-                group += [other for other in holders.pop(v, ()) if waiting.pop(other, False)]
-        groups.append(sorted(group))
-    return groups

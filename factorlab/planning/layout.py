@@ -21,25 +21,39 @@ class Layout(NamedTuple):
 
 
 @Kernel
-def lay_out(
-    code: Array,
-    stored: Array,
-    reads: Array,
-    starts: Array,
-    members: Array,
-    sizes: Array,
-    outputs: Array,
-) -> tuple[Array, Array, Array, float, float, float]:
-    """Return the fields of a `Layout`.
+def measure(
+    code: Array, stored: Array, reads: Array, starts: Array, members: Array, sizes: Array
+) -> tuple[Array, float, float]:
+    """Return the `cells`, `largest` and `flops` of a `Layout`.
 
-    `stored` and `reads` say which instructions write a table, and which read their operands
-    whole. Sizes are rounded up to four significant bits, and each such size has a free list.
+    `stored` and `reads` say which instructions write a table, and which read their operands whole.
     """
-    slots = len(starts) - 1
-    cells = np.ones(slots)
-    for slot in range(slots):
+    cells = np.ones(len(starts) - 1)
+    for slot in range(len(cells)):
         for i in range(starts[slot], starts[slot + 1]):
             cells[slot] *= sizes[members[i]]
+    seen = np.full(len(sizes), -1, np.int64)
+    largest = flops = 0.0
+    for i in range(len(code)):
+        if stored[i]:
+            work = 1.0
+            for slot in (code[i, 1], code[i, 2] * reads[i], code[i, 3] * reads[i]):
+                largest = max(largest, cells[slot])
+                for j in range(starts[slot], starts[slot + 1]):
+                    if seen[members[j]] != i:
+                        seen[members[j]] = i
+                        work *= sizes[members[j]]
+            flops += work
+    return cells, largest, flops
+
+
+@Kernel
+def place(code: Array, stored: Array, cells: Array, outputs: Array) -> tuple[Array, Array, float]:
+    """Return the `offsets`, `last_use` and `buffer` of a `Layout`.
+
+    Sizes are rounded up to four significant bits, and each such size has a list of free places.
+    """
+    slots = len(cells)
     last_use = np.zeros(slots, np.int64)
     for i in range(len(code)):
         last_use[code[i, 2]] = last_use[code[i, 3]] = i
@@ -50,10 +64,9 @@ def lay_out(
     size_class = np.zeros(slots, np.int64)  # 0 for a slot that is not in the buffer
     next_free = np.zeros(slots, np.int64)
     first_free = np.zeros(8 * 1024, np.int64)
-    seen = np.full(len(sizes), -1, np.int64)
-    buffer = largest = flops = 0.0
+    buffer = 0.0
     for i in range(len(code)):
-        out, a, b = code[i, 1], code[i, 2], code[i, 3]
+        out = code[i, 1]
         if stored[i]:
             grain, doublings = 1.0, 0
             while cells[out] > 16 * grain:
@@ -66,16 +79,8 @@ def lay_out(
             else:
                 offsets[out] = buffer + (-buffer % 8 if grain > 2 else 0)  # on a cache line
                 buffer = offsets[out] + grains * grain
-            work = 1.0
-            for slot in (out, a * reads[i], b * reads[i]):
-                largest = max(largest, cells[slot])
-                for j in range(starts[slot], starts[slot + 1]):
-                    if seen[members[j]] != i:
-                        seen[members[j]] = i
-                        work *= sizes[members[j]]
-            flops += work
-        for slot in (a, b):
+        for slot in (code[i, 2], code[i, 3]):
             if size_class[slot] and last_use[slot] == i:
                 next_free[slot], first_free[size_class[slot]] = first_free[size_class[slot]], slot
                 size_class[slot] = 0
-    return cells, offsets, last_use, buffer, largest, flops
+    return offsets, last_use, buffer

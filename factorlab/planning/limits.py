@@ -14,6 +14,7 @@ from factorlab.planning.plan import Plan, Problem
 from factorlab.planning.program import Goal, Program, Request
 
 MAX_FLOPS = 1e12
+MOST_AXES = 56
 ALWAYS_FITS = 1 << 22  # bytes; not worth asking the operating system about
 # What a slice costs besides its arithmetic, in multiply-adds.
 SLICE_OVERHEAD, INSTRUCTION_OVERHEAD = 1e6, 5e3
@@ -43,6 +44,10 @@ class Limits:
             return self.memory_limit
         return ALWAYS_FITS if needed <= ALWAYS_FITS else available_bytes() / 2
 
+    def fits(self, needed: float) -> bool:
+        """Say whether `needed` bytes are within the limit."""
+        return needed <= self.room(needed)
+
     def require(self, needed: float, what: str, advice: str = ADVICE) -> None:
         """Raise `TooLarge` if `what`, which takes `needed` bytes, does not fit."""
         if needed > (room := self.room(needed)):
@@ -56,6 +61,13 @@ class Limits:
         what = f"a table over {len(problem.keep)} variables"
         cells = min(problem.cells(problem.keep), 10**300)
         self.require(itemsize * cells, what, "Ask for fewer variables at once.")
+        require_axes(len(problem.keep))
+
+
+def require_axes(count: int) -> None:
+    """Refuse a table of more variables than NumPy has axes for, with a few to spare."""
+    if count > MOST_AXES:
+        raise TooLarge(f"a table can have {MOST_AXES} variables at most, and this one has {count}")
 
 
 def fit(plan: Plan, request: Request, limits: Limits, itemsize: int = 8) -> Program:

@@ -3,7 +3,7 @@
 import bisect
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -194,3 +194,21 @@ class Plan:
             a, b, out = (self._name(self.scopes[node]) for node in nodes)
             lines.append(f"{costs[i]:>13,}  {a} * {b} -> {out}")
         return "\n".join(lines)
+
+
+def components(scopes: Sequence[Iterable[Hashable]], cut: Iterable[Hashable]) -> list[list[int]]:
+    """Group the numbers of the scopes that are connected through variables outside `cut`."""
+    holders: dict[Hashable, list[int]] = {}
+    for index, scope in enumerate(scopes):
+        for v in scope:
+            holders.setdefault(v, []).append(index)
+    for v in cut:
+        holders.pop(v, None)
+    waiting, groups = dict.fromkeys(range(len(scopes)), True), []
+    while waiting:
+        group = [waiting.popitem()[0]]
+        for index in group:  # it grows as we go
+            for v in scopes[index]:
+                group += [other for other in holders.pop(v, ()) if waiting.pop(other, False)]
+        groups.append(sorted(group))
+    return groups

@@ -23,7 +23,7 @@ import numpy as np
 
 from factorlab.aliases import Array, Scope
 from factorlab.collector import collector_paused
-from factorlab.planning.layout import Layout, lay_out
+from factorlab.planning.layout import Layout, measure, place
 from factorlab.planning.plan import Plan
 
 CONTRACT, TAKE, INDICATE, PICK = range(4)
@@ -55,12 +55,15 @@ class Request:
         Variables with a vector of likelihoods each, which are inputs after the plan's own.
     varying : int
         How many of the plan's inputs, counted from the last, are given anew for each row.
+    watched : int
+        For `Goal.MARGINALS`: how many of those, from the last, have their marginal computed too.
     """
 
     goal: Goal = Goal.TOTAL
     indicated: Scope = ()
     weighted: Scope = ()
     varying: int = 0
+    watched: int = 0
 
 
 class Program:
@@ -92,7 +95,9 @@ class Program:
         root, leaves, probes = self._up()
         self.outputs, self.wanted = [root], [problem.keep]
         if request.goal is Goal.MARGINALS:
-            self._down([(probes.get(v, ONE), (v,)) for v in range(len(problem.sizes))])
+            m = len(problem.inputs)
+            watched = [(leaves[i], problem.inputs[i]) for i in range(m - request.watched, m)]
+            self._down([(probes.get(v, ONE), (v,)) for v in range(len(problem.sizes))] + watched)
             for v in sorted(problem.observed):  # point masses, so that every output has its size
                 if problem.sizes[v] > 1:
                     self.outputs[1 + v] = self._emit(INDICATE, (v,))
@@ -266,9 +271,9 @@ class Program:
         """Where each slot lives in one reused buffer, and what running the program costs."""
         code, starts, members, sizes = self.arrays
         stored = code[:, 0] != PICK
-        reads = code[:, 0] != TAKE
+        cells, largest, flops = measure(code, stored, code[:, 0] != TAKE, starts, members, sizes)
         outputs = np.array(self.outputs, np.int64)
-        return Layout(*lay_out(code, stored, reads, starts, members, sizes, outputs))
+        return Layout(cells, *place(code, stored, cells, outputs), largest, flops)
 
     @cached_property
     def result_cells(self) -> int:

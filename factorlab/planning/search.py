@@ -21,13 +21,19 @@ Optimize: TypeAlias = str | Sequence[str] | Sequence[Sequence[int]] | Callable[.
 SEARCH_SHARE = 2.0  # of search, for each multiply-add of the best tree: a few runs' worth
 MOST_SEARCH = 1.5e9
 ORDER_WORK, ROTATION_WORK, NODE_WORK = 20.0, 100.0, 150.0
+TRIAL_WORK = 5e4  # the Python around one trial
 INTERPRETED_SLOWDOWN = 60.0
 HEAT = 2.0
 WIDEST_BITS = 80  # a clique beyond this is not worth finishing the order for
 
 
 @collector_paused
-def search(problem: Problem, optimize: Optimize = "auto", effort: float = 1.0) -> Plan:
+def search(
+    problem: Problem,
+    optimize: Optimize = "auto",
+    effort: float = 1.0,
+    widest_bits: int = WIDEST_BITS,
+) -> Plan:
     """Plan `problem`, without regard to memory.
 
     Parameters
@@ -38,10 +44,12 @@ def search(problem: Problem, optimize: Optimize = "auto", effort: float = 1.0) -
         `opt_einsum` optimiser, its name, or a path.
     effort : float
         Scales the budget of ``"auto"``. With 0 it makes one greedy pass.
+    widest_bits : int
+        Refuse a clique of more than two to this power cells.
     """
     if not problem.inputs:
         return Plan(problem, (), ())
-    leaves = _Leaves(problem)
+    leaves = _Leaves(problem, widest_bits)
     if isinstance(optimize, str) and optimize == "auto":
         tree = _best_tree(leaves, effort)
     elif order := elimination_order(optimize):
@@ -60,14 +68,19 @@ def elimination_order(optimize: Optimize) -> list[str]:
     """Return the names in `optimize` if it is an elimination order, and otherwise none."""
     if isinstance(optimize, str) or callable(optimize):
         return []
-    return [name for name in optimize if isinstance(name, str)]
+    if not isinstance(optimize, Sequence):
+        raise ModelError(
+            f"optimize must be a name, an order, a path or a function, not {optimize!r}"
+        )
+    names = [getattr(item, "name", item) for item in optimize]  # a Variable stands for its name
+    return [name for name in names if isinstance(name, str)]
 
 
 class _Leaves:
     """The tables of a problem in flat arrays, each without the variables that only it holds."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+    def __init__(self, problem: Problem, widest_bits: int) -> None:
+        self.problem, self.most_bits = problem, widest_bits * UNIT
         self.sizes = np.array(problem.sizes, float)
         self.bits = np.rint(np.log2(self.sizes) * UNIT).astype(np.int64)
         members = np.fromiter(itertools.chain(*problem.inputs, problem.keep), np.int64)
@@ -97,13 +110,13 @@ class _Leaves:
             noise += (0.1, 0.5, 1.0, 2.0)[trial % 4] * mixed / 65521
         _charge(ORDER_WORK * (20 * len(ones) + int(self.lengths @ self.lengths)))
         position, widest, work = greedy_order(
-            self.scopes, self.lengths, weights, self.bits, stage, noise, 0.01, WIDEST_BITS * UNIT
+            self.scopes, self.lengths, weights, self.bits, stage, noise, 0.01, self.most_bits
         )
         if widest < 0:
             return None, ORDER_WORK * work
         tree = self.plant(max(widest, len(self.problem.keep)) + 2)
         grow(tree, position)
-        return tree, ORDER_WORK * work + NODE_WORK * len(tree.cells)
+        return tree, TRIAL_WORK + ORDER_WORK * work + NODE_WORK * len(tree.cells)
 
 
 def _best_tree(leaves: _Leaves, effort: float) -> Tree:
@@ -118,14 +131,16 @@ def _best_tree(leaves: _Leaves, effort: float) -> Tree:
         cost, tried = rotate(tree, sweeps, heat, 0.02 * cost / len(tree.cells))
         return cost, ROTATION_WORK * tried + 2.0 * sweeps * len(tree.cells)
 
-    sweep_work = 1.0
+    sweep_work, steps = 1.0, len(leaves.lengths) - 1  # few steps leave few trees to try
     for trial in itertools.count():
         tree, work = leaves.ordered(trial, leaves.stage)
         spent += work
         if tree is not None:
             cost, cooling = anneal(tree, rotate(tree, 0, 0.0, 0.0)[0], 6, 0.0)
             spent += cooling
-            sweeps = min(100, int(6 * (0.3 * budget(min(cost, lowest)) - work) / cooling))
+            sweeps = min(
+                100, 10 * steps, int(6 * (0.3 * budget(min(cost, lowest)) - work) / cooling)
+            )
             if sweeps > 20 and cost < 4 * lowest:
                 heated = tree.copy()
                 heated_cost, work = anneal(heated, cost, sweeps, HEAT)
@@ -134,13 +149,13 @@ def _best_tree(leaves: _Leaves, effort: float) -> Tree:
                     tree, cost = heated, heated_cost
             if cost < lowest:
                 best, lowest, sweep_work = tree, cost, cooling / 6
-        if spent >= 0.6 * budget(lowest) or (best is None and trial == 5):
+        if spent >= 0.6 * budget(lowest) or trial == (5 if best is None else 2 * steps):
             break
     if best is None:
         return _refuse()
-    if (sweeps := int((budget(lowest) - spent) / sweep_work)) > 20:
+    if (sweeps := min(int((budget(lowest) - spent) / sweep_work), 20 * steps, 20_000)) > 20:
         heated = best.copy()
-        if anneal(heated, lowest, min(sweeps, 20_000), HEAT)[0] < lowest:
+        if anneal(heated, lowest, sweeps, HEAT)[0] < lowest:
             return heated
     return best
 
@@ -178,7 +193,11 @@ def _outside_steps(leaves: _Leaves, optimize: Any) -> Array:
 
     waiting, steps = list(range(m)), []
     for places in path:
-        if not places or len(set(places) & set(range(len(waiting)))) != len(places):
+        if (
+            not isinstance(places, Sequence)
+            or not places
+            or len(set(places) & set(range(len(waiting)))) != len(places)
+        ):
             raise ModelError(f"the path's step {places} does not fit {len(waiting)} tables")
         node, *others = (waiting.pop(place) for place in sorted(places, reverse=True))
         for other in others:

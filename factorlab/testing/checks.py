@@ -129,4 +129,8 @@ def assert_engines_agree(
             posterior.marginal if hasattr(posterior, "marginal") else posterior.marginals().get
         )
         for name, expected in truth.marginals().items():
-            compare(f"the marginal of {name!r}", marginal(name), expected.values)
+            if expected.variables[0].discrete:
+                compare(f"the marginal of {name!r}", marginal(name), expected.values)
+            else:
+                compare(f"the mean of {name!r}", marginal(name).mean, expected.mean)
+                compare(f"the covariance of {name!r}", marginal(name).cov, expected.cov)

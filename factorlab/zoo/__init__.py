@@ -1,5 +1,5 @@
 """Ready-made models."""
 
-from factorlab.zoo.textbook import asia, sprinkler
+from factorlab.zoo.textbook import asia, incinerator, sprinkler
 
-__all__ = ["asia", "sprinkler"]
+__all__ = ["asia", "incinerator", "sprinkler"]

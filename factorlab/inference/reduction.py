@@ -1,0 +1,159 @@
+"""Reduce a model with continuous variables to a discrete one.
+
+Each connected group of hidden continuous variables is integrated out first, for every state of
+its hidden discrete neighbours. That leaves one table over those neighbours, which joins the
+ordinary plan. The group's own down pass, weighted by their posterior, gives exact mixtures.
+"""
+
+import math
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from factorlab.algebra.factor import Factor, stored
+from factorlab.algebra.gaussian.factor import GaussianFactor
+from factorlab.algebra.gaussian.group import Group
+from factorlab.algebra.semirings import log
+from factorlab.algebra.variable import Variable, collect
+from factorlab.aliases import Array
+from factorlab.collector import collector_paused
+from factorlab.errors import ModelError
+from factorlab.models.cache import remembered
+from factorlab.models.evidence import Cases
+from factorlab.models.snapshot import Snapshot
+from factorlab.planning.plan import components
+
+if TYPE_CHECKING:
+    from factorlab.inference.engine import Engine
+
+
+class Reduction:
+    """How a model is reduced when certain variables are observed.
+
+    Parameters
+    ----------
+    engine : Engine
+    cases : Cases
+        An example of such evidence.
+    known, partly : collection of int
+        The variables that every case observes, and the continuous ones that some cases do.
+    nodes : collection of int
+        The variables whose factors matter.
+
+    Attributes
+    ----------
+    inner : Engine
+        The engine of the discrete model. Its varying tables are the emitted ones, and then one
+        for each group.
+    members : list of list of int
+        The Gaussian factors of each group.
+    group_of : dict of str to int
+        The group of each continuous variable that is not known.
+    """
+
+    @collector_paused
+    def __init__(
+        self,
+        engine: "Engine",
+        cases: Cases,
+        known: Collection[int],
+        partly: Collection[int],
+        nodes: Collection[int],
+    ) -> None:
+        self.model = model = engine.snapshot
+        self.limits, self.executor = engine.limits, engine.executor
+        self.known = {model.variables[v].name for v in known}
+        self.partly = {model.variables[v].name for v in partly}
+        self.cache: dict[Any, Any] = {}
+        self._nodes = None if model.nodes is None else [model.nodes[v] for v in sorted(nodes)]
+        self.fixed = all(node.factors is not None for node in self._nodes or ())
+        constants = model.factors
+        if self._nodes is not None:
+            factors = [factor for node in self._nodes for factor in node.factors or ()]
+            constants = [factor for factor in factors if not isinstance(factor, GaussianFactor)]
+        emitted, self._gaussians = self._emit(cases)
+
+        # Groups with the same hidden neighbours run as one, which saves calls and costs nothing.
+        scopes = [[v.name for v in factor.continuous] for factor in self._gaussians]
+        merged: dict[frozenset[str], list[int]] = {}
+        for members in components(scopes, self.known):
+            neighbours = {v.name for i in members for v in self._gaussians[i].discrete}
+            merged.setdefault(frozenset(neighbours - self.known), []).extend(members)
+        self.members = sorted(map(sorted, merged.values()))
+        self.group_of = {
+            name: index
+            for index, members in enumerate(self.members)
+            for i in members
+            for name in scopes[i]
+            if name not in self.known
+        }
+        self._refuse_hidden_non_gaussians()
+        self.neighbours = [
+            self._hidden([self._gaussians[i] for i in members]) for members in self.members
+        ]
+        for hidden in self.neighbours:
+            cells = min(math.prod([v.size for v in hidden]), 10**300)
+            what = f"a mixture over {len(hidden)} hidden discrete variables"
+            self.limits.require(
+                8 * cells, what, "Observe more of them, or use LikelihoodWeighting."
+            )
+
+        varying = [factor.variables for factor in emitted] + self.neighbours
+        left_out = [v for i, v in enumerate(model.shown) if i not in nodes and v.discrete]
+        uniform = [Factor([v], np.full(v.size, 1 / v.size)) for v in left_out]
+        discrete = Snapshot(
+            model.shown, constants + uniform, None, varying, len(self.members), True
+        )
+        self.inner = engine.on(discrete)
+
+    def emit(self, cases: Cases) -> tuple[list[Array], list[GaussianFactor]]:
+        """Return the emitted log tables, each (cells, cases), and all Gaussian factors."""
+        if self.fixed:
+            return [], self._gaussians
+        emitted, gaussians = self._emit(cases)
+        tables = []
+        for factor in emitted:
+            array, in_logs = stored(factor)
+            logs = array if in_logs or factor.semiring.from_log else log(array)
+            tables.append(logs.reshape(-1, math.prod([v.size for v in factor.variables])).T)
+        return tables, gaussians
+
+    @remembered
+    def group(self, index: int, keep: tuple[str, ...] | None) -> Group:
+        """Plan a group's joint over `keep`, or with None the marginal of each variable."""
+        factors = [self._gaussians[i] for i in self.members[index]]
+        options: dict[str, Any] = {"limits": self.limits, "executor": self.executor}
+        careful = self._nodes is None  # in a directed model every integral is finite
+        return Group(
+            factors, self.model.offsets, self.known, self.partly, keep, careful=careful, **options
+        )
+
+    def _emit(self, cases: Cases) -> tuple[list[Factor], list[GaussianFactor]]:
+        if self._nodes is None:
+            return [], self.model.gaussians
+        emitted, gaussians = [], []
+        for child, parents, cpd, factors in self._nodes:
+            if factors is None:
+                continuous = [v for v in (*parents, child) if not v.discrete]
+                observed = {v.name: cases.values[self.model.offsets[v.name]].T for v in continuous}
+                given = cpd.factors_given(child, parents, observed)
+                emitted += [factor for factor in given if not isinstance(factor, GaussianFactor)]
+            gaussians += [
+                f for f in (given if factors is None else factors) if isinstance(f, GaussianFactor)
+            ]
+        return emitted, gaussians
+
+    def _hidden(self, factors: Sequence[GaussianFactor]) -> tuple[Variable, ...]:
+        return tuple(
+            collect(v for f in factors for v in f.discrete if v.name not in self.known).values()
+        )
+
+    def _refuse_hidden_non_gaussians(self) -> None:
+        defined = {factor.continuous[-1].name for factor in self._gaussians if factor.continuous}
+        for node in self._nodes or ():
+            if node.child.name in self.group_of and node.child.name not in defined:
+                raise ModelError(
+                    f"{node.child.name!r} is hidden and not Gaussian, so its children have no "
+                    "exact answer; observe it, or use LikelihoodWeighting"
+                )
