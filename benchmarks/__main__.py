@@ -5,13 +5,14 @@ import platform
 import time
 
 import factorlab as fl
-from benchmarks import discrete, networks, scaling
+from benchmarks import discrete, gaussian, networks, scaling
 
 JOBS = {
     job.__name__: job
     for job in (
         *(discrete.marginals, discrete.mpe, discrete.batch, discrete.load, discrete.beyond),
         *(scaling.growth, scaling.startup),
+        *(gaussian.gaussian, gaussian.gaussian_growth, gaussian.incinerator),
     )
 }
 

@@ -20,15 +20,13 @@ def _tree(n, parent):
     return net, {f"X{i}": int(rng.integers(2)) for i in range(2, n + 1, 2)}
 
 
-def growth(_):
-    table = Table(
-        "All marginals with every second variable observed",
-        *("Model", "Size", "New engine, ms", "Warm, ms", "Peak, MB"),
-    )
-    for name, size, parent in (("chain", 10_000, lambda i: i - 1), ("hub", 1_000, lambda i: 0)):
+def grow(title, models):
+    """Measure each model, made with its evidence by ``build(size)``, at one size and ten times it."""
+    table = Table(title, "Model", "Size", "New engine, ms", "Warm, ms", "Peak, MB")
+    for name, (size, build) in models.items():
         rows = []
         for n in (size, 10 * size):
-            net, evidence = _tree(n, parent)
+            net, evidence = build(n)
             engine = fl.JunctionTree(net)
 
             def cold(_=None, net=net, evidence=evidence):
@@ -40,6 +38,12 @@ def growth(_):
             rows.append([1e3 * seconds(cold, budget=4), 1e3 * warm, peak_bytes(cold) / 1e6])
             table.row(name, n, *rows[-1])
         table.row(name, "growth", *np.divide(rows[1], rows[0]))
+
+
+def growth(_):
+    chain, hub = lambda n: _tree(n, lambda i: i - 1), lambda n: _tree(n, lambda i: 0)
+    title = "All marginals with every second variable observed"
+    grow(title, {"chain": (10_000, chain), "hub": (1_000, hub)})
 
 
 def startup(_):

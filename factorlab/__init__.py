@@ -11,6 +11,7 @@ from factorlab.algebra.gaussian.mixture import Mixture
 from factorlab.algebra.semiring import Semiring
 from factorlab.algebra.variable import Variable
 from factorlab.cpds.base import CPD
+from factorlab.cpds.flat import Flat
 from factorlab.cpds.gaussian import Gaussian
 from factorlab.cpds.input import Input
 from factorlab.cpds.tabular import Tabular
@@ -30,6 +31,7 @@ from factorlab.inference.planner import plan
 from factorlab.inference.results import BatchPosterior, Explanation, Posterior
 from factorlab.io import load, load_evidence
 from factorlab.models.bayes_net import BayesNet
+from factorlab.models.dbn import DBN, prev
 from factorlab.models.markov_net import MarkovNet
 from factorlab.planning.plan import Plan
 
@@ -40,6 +42,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "CPD",
+    "DBN",
     "BatchPosterior",
     "BayesNet",
     "Engine",
@@ -48,6 +51,7 @@ __all__ = [
     "EvidenceError",
     "Explanation",
     "Factor",
+    "Flat",
     "FormatError",
     "Gaussian",
     "GaussianFactor",
@@ -72,6 +76,7 @@ __all__ = [
     "load_evidence",
     "marginals",
     "plan",
+    "prev",
     "semirings",
     "zoo",
 ]

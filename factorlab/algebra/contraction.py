@@ -179,8 +179,6 @@ def describe(
 ) -> tuple[Problem, list[Variable]]:
     """Give numbers to the variables of `factors`, and check the names in `keep` and `optimize`."""
     variables = collect(variable for factor in factors for variable in factor.variables)
-    if continuous := [name for name, variable in variables.items() if not variable.discrete]:
-        raise ModelError(f"a plan is of tables, and {continuous[0]!r} is continuous")
     number = {name: v for v, name in enumerate(variables)}
     look_up(elimination_order(optimize), number)
     inputs = tuple(tuple([number[v.name] for v in factor.variables]) for factor in factors)

@@ -34,6 +34,8 @@ class CPD(abc.ABC):
     dim: int | None = 1
     #: Whether the child is an input, which must be observed and has no distribution.
     is_input = False
+    #: Whether it integrates to one over the child.
+    is_proper = True
 
     @abc.abstractmethod
     def log_prob(self, value: Array, parents: Sequence[Array]) -> Array:

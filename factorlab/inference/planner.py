@@ -5,8 +5,9 @@ from collections.abc import Iterable
 
 from factorlab.algebra.contraction import describe
 from factorlab.algebra.factor import Factor, as_names, common_semiring, listed
+from factorlab.algebra.gaussian.factor import Gaussian
 from factorlab.algebra.variable import look_up
-from factorlab.errors import EvidenceError
+from factorlab.errors import EvidenceError, ModelError
 from factorlab.models.model import Model, Names
 from factorlab.planning.limits import MAX_FLOPS, Limits, fit
 from factorlab.planning.plan import Plan
@@ -47,6 +48,10 @@ def plan(
         If the limits cannot be met. Set both to ``math.inf`` to see the plan anyway.
     """
     factors = model.factors() if isinstance(model, Model) else listed(model)
+    if any(getattr(factor, "semiring", None) is Gaussian for factor in factors):
+        raise ModelError(
+            "fl.plan is for tables; continuous variables are planned with the evidence"
+        )
     common_semiring(factors)
     limits = Limits(memory_limit, max_flops)
     problem, _ = describe(factors, as_names([keep]), optimize)

@@ -124,7 +124,8 @@ class Reduction:
         """Plan a group's joint over `keep`, or with None the marginal of each variable."""
         factors = [self._gaussians[i] for i in self.members[index]]
         options: dict[str, Any] = {"limits": self.limits, "executor": self.executor}
-        careful = self._nodes is None  # in a directed model every integral is finite
+        # Only where some integral may be infinite must noisy rows, too, decide on rank.
+        careful = self._nodes is None or not all(node.cpd.is_proper for node in self._nodes)
         return Group(
             factors, self.model.offsets, self.known, self.partly, keep, careful=careful, **options
         )

@@ -6,17 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from factorlab.algebra.factor import Factor, as_names
+from factorlab.algebra.factor import Factor
 from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array, Label, Seed
 from factorlab.cpds.base import CPD
 from factorlab.cpds.gaussian import Gaussian
 from factorlab.cpds.tabular import Tabular
 from factorlab.errors import EvidenceError, ModelError, listing
-from factorlab.models.data import by_variable, decode, encode_data
+from factorlab.models.data import decode, encode_inputs
 from factorlab.models.evidence import check_count
-from factorlab.models.model import Model, Names, Node
-from factorlab.models.snapshot import Snapshot
+from factorlab.models.model import Model, Names, Node, check_parents
 from factorlab.planning.limits import Limits
 
 if TYPE_CHECKING:
@@ -69,18 +68,9 @@ class BayesNet(Model):
         ModelError
             If a shape is wrong or a row is not a distribution. The network is then unchanged.
         """
-        if isinstance(parents, set | frozenset):
-            raise ModelError(f"the parents of {name!r} have an order, so give a list, not a set")
-        names = tuple(as_names([parents]))
-        if isinstance(name, str) and name in self._variables:
-            raise ModelError(f"the network already has a variable {name!r}")
-        if name in names:
-            raise ModelError(f"{name!r} cannot be its own parent: that is a cycle")
-        earlier = names if tied_to is None else (*names, tied_to)
-        if absent := [other for other in earlier if other not in self._variables]:
-            raise ModelError(f"{name!r} refers to {listing(absent)}, which must be added first")
-        if len(set(names)) < len(names):
-            raise ModelError(f"the parents of {name!r} must differ, and they are {listing(names)}")
+        names = check_parents(name, parents, self._variables)
+        if tied_to is not None and tied_to not in self._variables:
+            raise ModelError(f"{name!r} is tied to {tied_to!r}, which must be added first")
         if tied_to is not None:
             if cpd is not None:
                 raise ModelError(f"give {name!r} either a CPD or tied_to, not both")
@@ -220,34 +210,12 @@ class BayesNet(Model):
         check_count(n, "the number of samples", 0)
         width = sum(variable.dim or 1 for variable in self._variables.values())
         Limits().require(16 * n * width, f"{n:,} samples", "Draw them in parts.")
-        rng, drawn = np.random.default_rng(seed), self._inputs(inputs, n)
+        rng, drawn = np.random.default_rng(seed), encode_inputs(self.nodes(), inputs, n)
         for name, (child, parents, cpd, _) in self._nodes.items():
             if not cpd.is_input:
                 values = cpd.sample(child, [drawn[parent.name] for parent in parents], n, rng)
                 drawn[name] = values if child.discrete else np.reshape(values, (n, child.dim or 0))
         return decode(self._variables.values(), map(drawn.__getitem__, self._variables))
-
-    def _inputs(self, data: Any, n: int) -> dict[str, Array]:
-        nodes = [node for node in self._nodes.values() if node.cpd.is_input]
-        if not nodes:
-            if data is not None and not (isinstance(data, Mapping) and not data):
-                raise EvidenceError(
-                    "this network has no input variables; use do, or pass seed= by name"
-                )
-            return {}
-        if data is None:
-            raise EvidenceError(f"give inputs= for {listing(node.child.name for node in nodes)}")
-        snapshot = Snapshot([node.child for node in nodes], [], nodes)
-        if isinstance(data, Mapping):  # a lone value serves every case
-            data = {k: [x] * n if np.ndim(x) == 0 else x for k, x in data.items()}
-        cases, index = encode_data(snapshot, data)
-        if len(index) not in (1, n):
-            raise EvidenceError(f"{n:,} samples need as many rows of inputs, not {len(index):,}")
-        given = by_variable(snapshot, cases.states, cases.values)
-        return {
-            name: x.repeat(n // max(len(x), 1), 0)
-            for name, x in zip(snapshot.number, given, strict=True)
-        }
 
     def log_prob(self, data: Any) -> Array:
         """Return the log probability (rows,) of each case, with its missing cells summed out."""

@@ -11,6 +11,7 @@ from factorlab.algebra.variable import Variable, is_missing, spelling
 from factorlab.aliases import STATE, Array
 from factorlab.errors import EvidenceError, listing
 from factorlab.models.evidence import Cases, require_inputs
+from factorlab.models.model import Node
 from factorlab.models.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -43,6 +44,25 @@ def encode_data(model: Snapshot, data: Any) -> tuple[Cases, "pd.Index[Any]"]:
     cases = Cases.of(states, values)
     require_inputs(model, cases)
     return cases._replace(partly=cases.partly.union(partly)), index
+
+
+def encode_inputs(nodes: Sequence[Node], data: Any, n: int) -> dict[str, Array]:
+    """Encode the input variables among `nodes`, given in `n` rows or in one, as CPDs take them."""
+    nodes = [node for node in nodes if node.cpd.is_input]
+    if not nodes:
+        if data is not None and not (isinstance(data, Mapping) and not data):
+            raise EvidenceError("this model has no input variables; use do, or pass seed= by name")
+        return {}
+    if data is None:
+        raise EvidenceError(f"give inputs= for {listing(node.child.name for node in nodes)}")
+    model = Snapshot([node.child for node in nodes], [], nodes)
+    if isinstance(data, Mapping):  # a lone value serves every case
+        data = {name: [x] * n if np.ndim(x) == 0 else x for name, x in data.items()}
+    cases, index = encode_data(model, data)
+    if len(index) not in (1, n):
+        raise EvidenceError(f"the inputs need {n:,} rows, and have {len(index):,}")
+    given = zip(model.number, by_variable(model, cases.states, cases.values), strict=True)
+    return {name: x.repeat(n // max(len(x), 1), 0) for name, x in given}
 
 
 def decode(variables: Iterable[Variable], drawn: Iterable[Array]) -> "pd.DataFrame":

@@ -2,13 +2,14 @@
 
 import abc
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
 from factorlab.algebra.factor import Factor, as_names
 from factorlab.algebra.variable import Variable, look_up
 from factorlab.cpds.base import CPD
+from factorlab.errors import ModelError, listing
 from factorlab.planning.plan import Problem
 from factorlab.planning.search import Optimize, elimination_order, search
 
@@ -82,3 +83,26 @@ class Model(abc.ABC):
         listed = as_names([names])
         look_up(listed, self._variables)
         return listed
+
+
+def check_parents(
+    name: str,
+    parents: Names,
+    variables: Mapping[str, Variable],
+    may_wait: Callable[[str], bool] = lambda _: False,
+) -> tuple[str, ...]:
+    """List the parents of a new variable. Each must be among `variables`, unless it `may_wait`."""
+    if isinstance(parents, set | frozenset):
+        raise ModelError(f"the parents of {name!r} have an order, so give a list, not a set")
+    names = tuple(as_names([parents]))
+    if isinstance(name, str) and name in variables:
+        raise ModelError(f"the network already has a variable {name!r}")
+    if name in names:
+        raise ModelError(f"{name!r} cannot be its own parent: that is a cycle")
+    if absent := [
+        p for p in names if not isinstance(p, str) or not (p in variables or may_wait(p))
+    ]:
+        raise ModelError(f"{name!r} has the parents {listing(absent)}, which must be added first")
+    if len(set(names)) < len(names):
+        raise ModelError(f"the parents of {name!r} must differ, and they are {listing(names)}")
+    return names

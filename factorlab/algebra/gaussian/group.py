@@ -229,8 +229,9 @@ class Group:
         work = count * self.work * (groups + cases / 8)
         self._require(needed + size + buffer_size, work)
         buffer = np.zeros(buffer_size + 8)
+        buffer = buffer[-buffer.ctypes.data % 64 // 8 :]  # on a cache line
         space = Work(
-            np.zeros(size), buffer[-buffer.ctypes.data % 64 // 8 :], np.empty(self._widest, np.int64),
+            np.zeros(size), buffer, np.empty(self._widest, np.int64),
             np.full(len(blocks.dims), -1), np.empty(neighbours + 1, np.int64), np.empty(lanes + 1),
             np.empty(2, np.int64),
         )  # fmt: skip
