@@ -29,6 +29,8 @@ from factorlab.inference.enumeration import Enumeration
 from factorlab.inference.exact import JunctionTree, VariableElimination, infer
 from factorlab.inference.planner import plan
 from factorlab.inference.results import BatchPosterior, Explanation, Posterior
+from factorlab.inference.sequences.engine import ForwardBackward
+from factorlab.inference.sequences.results import SequencePosterior
 from factorlab.io import load, load_evidence
 from factorlab.models.bayes_net import BayesNet
 from factorlab.models.dbn import DBN, prev
@@ -53,6 +55,7 @@ __all__ = [
     "Factor",
     "Flat",
     "FormatError",
+    "ForwardBackward",
     "Gaussian",
     "GaussianFactor",
     "ImpossibleEvidence",
@@ -65,6 +68,7 @@ __all__ = [
     "Posterior",
     "RangeError",
     "Semiring",
+    "SequencePosterior",
     "Tabular",
     "TooLarge",
     "Variable",

@@ -11,6 +11,8 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, Generic, ParamSpec, TypeVar
 
+import numpy as np
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -63,6 +65,12 @@ class Kernel(Generic[P, R]):
     def compiled(self) -> Callable[P, R]:
         """The compiled function."""
         return compile_function(self.interpreted, self._uses(), **self._options)
+
+    def choose(self, executor: str, seconds: float) -> Callable[P, R]:
+        """Return the function that `executor` asks for, given its time when it is interpreted."""
+        if executor == "compiled" or (executor == "auto" and worthwhile(seconds)):
+            return self.compiled
+        return np.errstate(all="ignore")(self.interpreted)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run the function."""

@@ -36,6 +36,8 @@ class CPD(abc.ABC):
     is_input = False
     #: Whether it integrates to one over the child.
     is_proper = True
+    #: A continuous child's value (dim,), if it is always the same, as after `BayesNet.do`.
+    constant: Array | None = None
 
     @abc.abstractmethod
     def log_prob(self, value: Array, parents: Sequence[Array]) -> Array:
@@ -128,6 +130,11 @@ class CPD(abc.ABC):
             logs -= totals
         return logs
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "dim" and name in vars(self):
+            raise AttributeError("a CPD cannot be changed")
+        super().__setattr__(name, value)
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__}>"
 
@@ -140,7 +147,8 @@ def require_observed(
         if not parent.discrete and np.isnan(observed[parent.name]).any():
             raise ModelError(
                 f"{child.name!r} has no exact answer while its continuous parent "
-                f"{parent.name!r} is hidden; observe that, or use LikelihoodWeighting"
+                f"{parent.name!r} is hidden; observe that, use VariableElimination if "
+                f"{child.name!r} does not matter to the query, or use LikelihoodWeighting"
             )
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from factorlab.algebra.factor import Factor
 from factorlab.algebra.gaussian import forms
 from factorlab.algebra.gaussian.factor import GaussianFactor
-from factorlab.algebra.gaussian.triangle import AGREEING, LOG_2PI
+from factorlab.algebra.gaussian.trace import AGREEING
+from factorlab.algebra.gaussian.triangle import LOG_2PI
 from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array, Seed
 from factorlab.cpds.base import CPD, States, parameter, parent_shape, split
@@ -53,6 +54,8 @@ class Gaussian(CPD):
         self._weights: Array = weights
         self._covariance, self._tied = covariance, bool(tied)
         self.dim = mean.shape[-1] if mean.ndim else 1
+        if mean.ndim == 1 and not weights.size and not cov.any():
+            self.constant = mean
 
     @property
     def mean(self) -> Array:
@@ -119,7 +122,8 @@ class Gaussian(CPD):
         transform, variances = (array[index] for array in self._decorrelated)
         residuals = (transform @ (value - centre)[..., None])[..., 0]
         safe = np.where(variances > 0, variances, 1.0)
-        logs = -0.5 * (residuals**2 / safe + np.log(safe) + LOG_2PI)
+        with np.errstate(over="ignore"):  # a density under exp(-1e308) is zero
+            logs = -0.5 * ((residuals / np.sqrt(safe)) ** 2 + np.log(safe) + LOG_2PI)
         if not variances.all():
             reach = (np.abs(transform) @ (reach + np.abs(value))[..., None])[..., 0]
             exact = np.where(np.abs(residuals) <= AGREEING * reach, 0.0, -np.inf)

@@ -76,7 +76,7 @@ class Engine(abc.ABC):
         cases = encode_evidence(self.snapshot, evidence, soft)
         if not self.snapshot.offsets:
             self.prepare(cases)
-        return Posterior(self._believe(cases, batched=False))
+        return Posterior(self.believe(cases, batched=False))
 
     def infer_batch(self, data: Any, soft: Soft | None = None) -> BatchPosterior:
         """Condition the model on each row of `data`, and warn once about impossible rows.
@@ -89,12 +89,12 @@ class Engine(abc.ABC):
         """
         cases, index = encode_data(self.snapshot, data)
         return BatchPosterior(
-            self._believe(add_soft(self.snapshot, cases, soft), batched=True), index
+            self.believe(add_soft(self.snapshot, cases, soft), batched=True), index
         )
 
     def log_evidence(self, data: Any) -> Array:
         """Return only the log evidence (rows,) of each row of `data`, and warn of nothing."""
-        return self._believe(encode_data(self.snapshot, data)[0], batched=True).totals()
+        return self.believe(encode_data(self.snapshot, data)[0], batched=True).totals()
 
     def mpe(self, evidence: Evidence | None = None, soft: Soft | None = None) -> Explanation:
         """Find the most probable joint assignment of all unobserved variables.
@@ -142,7 +142,8 @@ class Engine(abc.ABC):
             return self._explain(cases, shown, hybrid_beliefs.explain_some(self, cases, targets))[0]
         return self._explain(cases, shown, self.solve_marginal_map(cases, targets))[0]
 
-    def _believe(self, cases: Cases, batched: bool) -> Beliefs:
+    def believe(self, cases: Cases, batched: bool) -> Beliefs:
+        """Return the numbers behind a posterior, for evidence that is already encoded."""
         return (hybrid_beliefs.HybridBeliefs if self.snapshot.offsets else Beliefs)(
             self, cases, batched
         )

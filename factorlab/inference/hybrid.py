@@ -23,6 +23,10 @@ from factorlab.models.evidence import Cases
 from factorlab.planning.limits import Limits
 
 
+class Unrepeatable(Exception):
+    """The slices of a sequence cannot be reduced one at a time."""
+
+
 class Conditioned:
     """The groups of a `Reduction`, solved for some cases.
 
@@ -34,6 +38,8 @@ class Conditioned:
         Whether to run the groups' down passes too.
     maximise : bool
         Whether continuous variables are maximised over, and not integrated out.
+    whole : bool
+        False for one slice of a sequence, which alone cannot weigh a point mass against a density.
 
     Attributes
     ----------
@@ -42,7 +48,12 @@ class Conditioned:
     """
 
     def __init__(
-        self, reduction: Reduction, cases: Cases, moments: bool = True, maximise: bool = False
+        self,
+        reduction: Reduction,
+        cases: Cases,
+        moments: bool = True,
+        maximise: bool = False,
+        whole: bool = True,
     ) -> None:
         self.reduction, self.model, self.inner = reduction, reduction.model, reduction.inner
         self._given, self._maximise = cases, maximise
@@ -54,7 +65,7 @@ class Conditioned:
         self._offset: Array | float = 0.0
         self._gap = math.inf
         if any(solution.degrees.any() for solution in self._solutions):
-            self._let_point_masses_win()
+            self._let_point_masses_win(whole)
 
     def _run(
         self, index: int, group: Group, cases: Cases | None = None, **options: Any
@@ -69,18 +80,19 @@ class Conditioned:
 
     def _with_tables(self, logs: Sequence[Array]) -> Cases:
         given, rows = self._given, self._given.states.shape[1]
-        tables = [*self._emitted, *logs]
-        if given.likelihoods is not None:
-            tables += np.split(given.likelihoods.logs(), given.likelihoods.starts[1:-1])
+        own, brought = len(self.model.varying), given.likelihoods
+        tables = [] if brought is None else np.split(brought.logs(), brought.starts[1:-1])
+        tables[own:own] = [*self._emitted, *logs]
         states = np.full((len(self.inner.snapshot.variables), rows), -1, STATE)
         states[: len(self.model.shown)] = given.states[: len(self.model.shown)]
         if not tables:
             return given._replace(states=states)
-        cells = np.concatenate([t if t.shape[1] == rows else t.repeat(rows, 1) for t in tables])
+        tables = [t if t.shape[1] == rows else t.repeat(rows, 1) for t in tables]
+        cells = np.ascontiguousarray(tables[0]) if len(tables) == 1 else np.concatenate(tables)
         starts = np.cumsum([0, *map(len, tables)])
         return given._replace(states=states, likelihoods=Tables(cells, starts, in_logs=True))
 
-    def _let_point_masses_win(self) -> None:
+    def _let_point_masses_win(self, whole: bool) -> None:
         """Leave weight only on the assignments that exactly determine the most observations.
 
         Each one fewer costs a gap wider than all other log weights together, so that its share
@@ -88,14 +100,15 @@ class Conditioned:
         then lose no digits to it.
         """
         possible = [solution.logs > -np.inf for solution in self._solutions]
-        degrees = [
-            np.where(ok, s.degrees, 0) for ok, s in zip(possible, self._solutions, strict=True)
-        ]
+        pairs = zip(possible, self._solutions, strict=True)
+        degrees = [np.where(ok, s.degrees[s.classes].T, 0) for ok, s in pairs]
         shortfalls = [
             np.where(ok, d.max(0) - d, 0) for ok, d in zip(possible, degrees, strict=True)
         ]
         if not any(shortfall.any() for shortfall in shortfalls):
             return
+        if not whole:
+            raise Unrepeatable
         snapshot, gap = self.inner.snapshot, np.full(self._given.states.shape[1], 2000.0)
         for tables in filter(None, (snapshot.tables, self.cases.likelihoods)):
             logs = tables.logs()
@@ -136,8 +149,8 @@ class Conditioned:
         """Return the log evidence alone, of shape (cases,)."""
         return self.inner.solve_joint(self.cases, ())[0] + self._offset
 
-    def moments(self) -> list[tuple[Group, Array, Array]]:
-        """Return each group, the means (components, cases) and covariances of its variables."""
+    def moments(self) -> list[tuple[Array, Array]]:
+        """Return each group's means (components, cases) and covariances (cells, cases)."""
         totals, cells = self.marginals
         results = []
         for group, solution, share in zip(
@@ -154,7 +167,7 @@ class Conditioned:
                 raise RangeError(
                     f"the moments of the group with {group.continuous[0].name!r} are beyond float64"
                 )
-            results.append((group, mean, cov))
+            results.append((mean, cov))
         return results
 
     def joint(self, variables: tuple[Variable, ...], batched: bool) -> tuple[Array, Factor]:
@@ -270,17 +283,19 @@ class Conditioned:
             if score > found[0][0] - self._gap / 2
         ]
 
-    def complete(self, states: Array, rng: "np.random.Generator | None") -> Array:
-        """Return continuous values (components, n) for discrete states (variables, n) of one case.
+    def complete(
+        self, states: Array, rng: "np.random.Generator | None", known: Array | None = None
+    ) -> Array:
+        """Return continuous values (components, n) for discrete states (variables, n).
 
-        They are draws, or without `rng` the modes. To draw, add each row's own noise to its
-        right-hand side, and take the means.
+        There is one case, or there are n. The values are draws, or without `rng` the modes. To
+        draw, add each row's own noise to its right-hand side, and take the means. `known` are values
+        to keep, by default the observed ones.
         """
-        model, n = self.model, states.shape[1]
-        cases = self._given._replace(
-            states=states.astype(STATE), values=self._given.values.repeat(n, 1)
-        )
-        values = cases.values.copy()
+        model, n, given = self.model, states.shape[1], self._given.values
+        given = given if given.shape[1] == n else given.repeat(n, 1)
+        cases = self._given._replace(states=states.astype(STATE), values=given)
+        values = (given if known is None else known).copy()
         for index, group in enumerate(self.groups):
             shape = group.noise_rows, n
             Limits().require(8 * math.prod(shape), f"{n:,} samples", "Draw them in parts.")
@@ -299,11 +314,11 @@ class Conditioned:
             if not child.discrete and np.isnan(values[model.offsets[child.name]]).any():
                 if rng is None:
                     self.group_index(child)
-                given = [
+                inputs = [
                     states[model.number[p.name]] if p.discrete else values[model.offsets[p.name]].T
                     for p in parents
                 ]
-                values[model.offsets[child.name]] = cpd.sample(child, given, n, rng).T  # type: ignore[arg-type]
+                values[model.offsets[child.name]] = cpd.sample(child, inputs, n, rng).T  # type: ignore[arg-type]
         return values
 
 
@@ -315,7 +330,7 @@ def _mix_all(group: Group, solution: Solution, share: Array) -> tuple[Array, Arr
             np.where(share[:, None] > 0, means, 0.0),
             np.where(np.isfinite(covs), covs, 0.0),
         )
-    centre = np.take_along_axis(means, np.nan_to_num(share).argmax(0)[None, None], 0)[0]
+    centre = np.take_along_axis(means, share.argmax(0)[None, None], 0)[0]
     deviations = means - centre
     shift = np.einsum("cr,cdr->dr", share, deviations)
     deviations -= shift

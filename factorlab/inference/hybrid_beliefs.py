@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from factorlab.algebra.factor import Factor, as_names, wrap
+from factorlab.algebra.factor import Factor, as_names
 from factorlab.algebra.gaussian.factor import GaussianFactor
-from factorlab.algebra.gaussian.mixture import Mixture
+from factorlab.algebra.gaussian.mixture import cut_moments
 from factorlab.algebra.traceback import Scored
 from factorlab.algebra.variable import Variable, look_up
 from factorlab.aliases import Array
-from factorlab.collector import collector_paused
 from factorlab.errors import ModelError, TooLarge
 from factorlab.inference.beliefs import Beliefs
 from factorlab.inference.hybrid import Conditioned
@@ -104,27 +103,17 @@ class HybridBeliefs(Beliefs):
             self._each = self._find_marginals()
         return dict(self._each)
 
-    @collector_paused
     def _find_marginals(self) -> dict[str, Factor]:
-        solved, found, observed = self._solved(), super().marginals(), self.cases.observed
-        number, rows = self.engine.snapshot.number, self.cases.states.shape[1]
+        solved, found = self._solved(), super().marginals()
         components = functools.partial(_components, self.engine, self.cases, self.batched)
-        one = wrap(
-            (), np.where(self.totals() > -np.inf, 1.0, np.nan) if self.batched else np.ones(())
-        )
-        for group, *moments in solved.moments():
-            means, covs = (x.T if self.batched else x[:, 0] for x in moments)
-            at = square = 0
-            for variable, d in zip(group.continuous, group.output_dims[1:].tolist(), strict=True):
-                if number[variable.name] not in observed:
-                    cov = covs[..., square : square + d * d].reshape(
-                        (rows, d, d) if self.batched else (d, d)
-                    )
-                    found[variable.name] = Mixture(
-                        (variable,), one, means[..., at : at + d], cov, components
-                    )
-                at, square = at + d, square + d * d
-        return {name: found[name] for name in number if name in found}
+        one = np.where(self.totals() > -np.inf, 1.0, np.nan) if self.batched else np.ones(())
+        for index, (means, covs) in enumerate(solved.moments()):
+            parts = solved.reduction.parts(
+                index, self.cases.observed, len(one) if self.batched else None
+            )
+            moments = (means.T, covs.T) if self.batched else (means[:, 0], covs[:, 0])
+            found |= cut_moments(*moments, parts, one, components)
+        return {name: found[name] for name in self.engine.snapshot.number if name in found}
 
     def joint(self, names: Any) -> tuple[Array, Factor]:
         """Return a log total (rows,), and the posterior over the named variables."""

@@ -14,6 +14,7 @@ import numpy as np
 from factorlab.algebra.factor import Factor, stored
 from factorlab.algebra.gaussian.factor import GaussianFactor
 from factorlab.algebra.gaussian.group import Group
+from factorlab.algebra.gaussian.mixture import Place
 from factorlab.algebra.semirings import log
 from factorlab.algebra.variable import Variable, collect
 from factorlab.aliases import Array
@@ -44,8 +45,8 @@ class Reduction:
     Attributes
     ----------
     inner : Engine
-        The engine of the discrete model. Its varying tables are the emitted ones, and then one
-        for each group.
+        The engine of the discrete model. Its varying tables are the model's, the emitted ones,
+        and then one for each group.
     members : list of list of int
         The Gaussian factors of each group.
     group_of : dict of str to int
@@ -99,7 +100,7 @@ class Reduction:
                 8 * cells, what, "Observe more of them, or use LikelihoodWeighting."
             )
 
-        varying = [factor.variables for factor in emitted] + self.neighbours
+        varying = [*model.varying, *(factor.variables for factor in emitted), *self.neighbours]
         left_out = [v for i, v in enumerate(model.shown) if i not in nodes and v.discrete]
         uniform = [Factor([v], np.full(v.size, 1 / v.size)) for v in left_out]
         discrete = Snapshot(
@@ -130,6 +131,22 @@ class Reduction:
             factors, self.model.offsets, self.known, self.partly, keep, careful=careful, **options
         )
 
+    @remembered
+    @collector_paused
+    def parts(
+        self, index: int, observed: frozenset[int], rows: int | None
+    ) -> list[tuple[str, tuple[Variable], Place]]:
+        """List a group's variables but those `observed`, each with its place among the moments."""
+        parts, at, cell, lead = [], 0, 0, () if rows is None else (rows,)
+        for variable in self.group(index, None).continuous:
+            d = variable.dim or 0
+            if self.model.number[variable.name] not in observed:
+                mean, cov = slice(at, at + d), slice(cell, cell + d * d)
+                place = ((..., mean), (..., cov), (*lead, d, d)) if lead else (mean, cov, (d, d))
+                parts.append((variable.name, (variable,), place))
+            at, cell = at + d, cell + d * d
+        return parts
+
     def _emit(self, cases: Cases) -> tuple[list[Factor], list[GaussianFactor]]:
         if self._nodes is None:
             return [], self.model.gaussians
@@ -138,6 +155,10 @@ class Reduction:
             if factors is None:
                 continuous = [v for v in (*parents, child) if not v.discrete]
                 observed = {v.name: cases.values[self.model.offsets[v.name]].T for v in continuous}
+                for parent in parents:
+                    forced = (self.model.nodes or ())[self.model.number[parent.name]].cpd.constant
+                    if forced is not None:
+                        observed[parent.name] = np.broadcast_to(forced, observed[parent.name].shape)
                 given = cpd.factors_given(child, parents, observed)
                 emitted += [factor for factor in given if not isinstance(factor, GaussianFactor)]
             gaussians += [

@@ -175,25 +175,30 @@ class BatchPosterior:
         There is a column for each (variable, state), and for each component of a continuous
         variable one for (component, "mean") and one for (component, "sd").
         """
-        import pandas as pd
-
-        pairs: list[tuple[str, Label]] = []
-        blocks = [np.empty((len(self), 0))]
-        for name, factor in self.marginals().items():
-            if isinstance(factor, Mixture):
-                frame = factor.to_pandas()
-                pairs, blocks = [*pairs, *frame.columns], [*blocks, frame.to_numpy()]
-            else:
-                pairs += [(name, state) for state in factor.variables[0].states]
-                blocks.append(factor.values)
-        columns = pd.MultiIndex.from_tuples(pairs, names=["variable", "state"])
-        return pd.DataFrame(np.hstack(blocks), self._index, columns)
+        return to_frame(self.marginals(), self._index)
 
     def __len__(self) -> int:
         return len(self._index)
 
     def __repr__(self) -> str:
         return f"<BatchPosterior: {len(self):,} rows>"
+
+
+def to_frame(marginals: dict[str, Factor], index: Any) -> "pd.DataFrame":
+    """Put marginals with a first axis of rows side by side."""
+    import pandas as pd
+
+    pairs: list[tuple[str, Label]] = []
+    blocks = [np.empty((len(index), 0))]
+    for name, factor in marginals.items():
+        if isinstance(factor, Mixture):
+            frame = factor.to_pandas()
+            pairs, blocks = [*pairs, *frame.columns], [*blocks, frame.to_numpy()]
+        else:
+            pairs += [(name, state) for state in factor.variables[0].states]
+            blocks.append(factor.values)
+    columns = pd.MultiIndex.from_tuples(pairs, names=["variable", "state"])
+    return pd.DataFrame(np.hstack(blocks), index, columns)
 
 
 def _entropy_of(factor: Factor) -> float:

@@ -1,12 +1,14 @@
 """Turn tables of labels into state numbers, and back."""
 
 import contextlib
+import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from factorlab.algebra.tables import Tables
 from factorlab.algebra.variable import Variable, is_missing, spelling
 from factorlab.aliases import STATE, Array
 from factorlab.errors import EvidenceError, listing
@@ -29,21 +31,88 @@ def encode_data(model: Snapshot, data: Any) -> tuple[Cases, "pd.Index[Any]"]:
     columns = _columns(model.shown, data)
     index = _index(columns)
     states = np.empty((len(model.variables), len(index)), STATE)
-    values, partly = np.full((model.components, len(index)), np.nan), []
-    for v, (row, variable) in enumerate(zip(states, model.variables, strict=True)):
+    values = np.full((model.components, len(index)), np.nan)
+    for row, variable in zip(states, model.variables, strict=True):
         if not variable.discrete:
             block = values[model.offsets[variable.name]]
             _fill_values(block, variable, columns, index)
-            gaps = np.isnan(block)
-            row[:] = -1 * gaps.any(0)
-            partly += [v] * bool(gaps.any() and not gaps.all())
+            np.negative(np.isnan(block).any(0), out=row, dtype=STATE)
         elif variable.name in columns:
             _fill_states(row, variable, columns[variable.name], index)
         else:
             row.fill(-1)
-    cases = Cases.of(states, values)
+    cases = Cases.of(states, values, model)
     require_inputs(model, cases)
-    return cases._replace(partly=cases.partly.union(partly)), index
+    return cases, index
+
+
+def encode_sequences(model: Snapshot, sequences: Iterable[Any]) -> tuple[Cases, Array]:
+    """Encode several sets of data end to end; also return their bounds (sets + 1,)."""
+    if (
+        isinstance(sequences, Mapping)
+        or hasattr(sequences, "columns")
+        or not isinstance(sequences, Iterable)
+    ):
+        raise EvidenceError("give a list of sequences, each a DataFrame or a mapping of columns")
+    listed = list(sequences)
+    with contextlib.suppress(EvidenceError):  # the slow way names the sequence at fault
+        if (joined := _join(listed)) is not None:
+            return encode_data(model, joined[0])[0], np.cumsum([0, *joined[1]])
+    parts = []
+    for number, data in enumerate(listed):
+        try:
+            parts.append(encode_data(model, data)[0])
+        except EvidenceError as error:
+            raise EvidenceError(f"in sequence {number}, {error}") from None
+    return concatenate(model, parts), np.cumsum([0, *(part.states.shape[1] for part in parts)])
+
+
+def _join(sequences: list[Any]) -> tuple[Any, list[int]] | None:
+    """Put data end to end before it is encoded, if it is all alike, and return the lengths."""
+    import pandas as pd
+
+    if sequences and all(type(data) is pd.DataFrame for data in sequences):
+        return pd.concat(sequences, ignore_index=True), list(map(len, sequences))
+    if set(map(type, sequences)) != {dict} or len(set(map(tuple, sequences))) > 1:
+        return None
+    joined, lengths = {}, set()
+    for name in sequences[0]:
+        columns = [data[name] for data in sequences]
+        if set(map(type, columns)) == {list}:
+            joined[name] = list(itertools.chain.from_iterable(columns))
+        elif set(map(type, columns)) == {np.ndarray}:
+            try:
+                joined[name] = np.concatenate(columns, casting="no")
+            except (TypeError, ValueError):
+                return None
+        else:
+            return None
+        lengths.add(tuple(map(len, columns)))
+    return (joined, list(lengths.pop())) if len(lengths) == 1 else None
+
+
+def concatenate(model: Snapshot, parts: Sequence[Cases]) -> Cases:
+    """Put encoded cases end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    states = np.hstack(
+        [np.empty((len(model.variables), 0), STATE), *(part.states for part in parts)]
+    )
+    values = np.hstack([np.empty((model.components, 0)), *(part.values for part in parts)])
+    cases, weighted = (
+        Cases.of(states, values, model),
+        sorted({v for p in parts for v in p.weighted}),
+    )
+    if not weighted:
+        return cases
+    starts = np.cumsum([0, *(model.variables[v].size for v in weighted)])
+    logs, row = np.zeros((starts[-1], states.shape[1])), 0
+    for part in parts:
+        rows, row = slice(row, row + part.states.shape[1]), row + part.states.shape[1]
+        if part.likelihoods is not None:
+            at = [i for v in part.weighted for i in range(*starts[weighted.index(v) :][:2])]
+            logs[at, rows] = part.likelihoods.logs()
+    return cases._replace(weighted=tuple(weighted), likelihoods=Tables(logs, starts, in_logs=True))
 
 
 def encode_inputs(nodes: Sequence[Node], data: Any, n: int) -> dict[str, Array]:
@@ -147,6 +216,12 @@ def _cell_error(index: "pd.Index[Any]", row: int, column: str, message: str) -> 
 
 
 def _fill_states(row: Array, variable: Variable, column: Any, index: "pd.Index[Any]") -> None:
+    array = column.to_numpy() if hasattr(column, "iloc") and column.dtype == np.int64 else column
+    whole = type(array) is np.ndarray and array.dtype.kind in "iu" and array.shape == row.shape
+    plain = whole and len(row) and variable.states == tuple(range(variable.size))
+    if plain and 0 <= array.min() <= array.max() < variable.size:
+        row[:] = array  # the labels are the positions
+        return
     codes, labels = _factorize(variable.name, column)
     positions = [*(_position(variable, label) for label in labels), -1]
     np.array(positions, row.dtype).take(codes, out=row, mode="wrap")

@@ -10,9 +10,9 @@ import numpy as np
 from factorlab.algebra.factor import Factor
 from factorlab.algebra.semirings import LogSumExp, log
 from factorlab.algebra.tables import Tables
-from factorlab.algebra.variable import Variable, is_missing, unknown_variable
+from factorlab.algebra.variable import Variable, is_missing, look_up, unknown_variable
 from factorlab.aliases import STATE, Array, Scope
-from factorlab.errors import EvidenceError, listing
+from factorlab.errors import EvidenceError, ModelError, listing
 from factorlab.models.snapshot import Snapshot
 
 _NO_VALUES = np.empty(0)
@@ -35,12 +35,18 @@ class Cases(NamedTuple):
     likelihoods: Tables | None = None  # the `Snapshot.varying` tables, and one for each of those
 
     @classmethod
-    def of(cls, states: Array, values: Array | None = None) -> "Cases":
-        """Make cases from their states."""
+    def of(
+        cls, states: Array, values: Array | None = None, model: Snapshot | None = None
+    ) -> "Cases":
+        """Make cases from their states, and from the values of a model's continuous variables."""
         always, ever = states.min(1, initial=0) >= 0, states.max(1, initial=-1) >= 0
         groups = (frozenset(np.flatnonzero(mask).tolist()) for mask in (always, ever & ~always))
         values = np.empty((0, states.shape[1])) if values is None else values
-        return cls(states, values, next(groups), next(groups))
+        observed, partly = groups
+        if model is not None:
+            gappy = [(model.number[name], at) for name, at in model.offsets.items()]
+            partly |= {v for v, at in gappy if v not in observed and not np.isnan(values[at]).all()}
+        return cls(states, values, observed, partly)
 
     def rows(self, index: Array | slice) -> "Cases":
         """Select some of the rows, of a model of tables."""
@@ -105,6 +111,24 @@ def add_soft(model: Snapshot, cases: Cases, soft: Soft | None) -> Cases:
     return cases._replace(weighted=weighted, likelihoods=likelihoods)
 
 
+def with_logs(model: Snapshot, soft: Soft | None, log_soft: Soft | None) -> Soft | None:
+    """Add log-likelihoods, each (states,) or (rows, states), to soft evidence."""
+    if log_soft is None:
+        return soft
+    merged = dict(_items(soft, "soft evidence"))
+    for name, logs in _items(log_soft, "log_soft"):
+        (v,) = look_up([name], model.number)
+        if name in merged:
+            raise EvidenceError(f"{name!r} has both soft and log_soft evidence; give one")
+        try:
+            merged[name] = Factor(
+                [model.variables[v]], _by_label(model.variables[v], logs), LogSumExp, batched=True
+            )
+        except ModelError as error:
+            raise EvidenceError(f"the log-likelihoods of {name!r} do not fit: {error}") from None
+    return merged
+
+
 def check_count(count: object, what: str, least: int) -> None:
     """Refuse a count that is not an integer of `least` or more."""
     if isinstance(count, bool) or not isinstance(count, numbers.Integral) or int(count) < least:
@@ -130,13 +154,11 @@ def _likelihood(variable: Variable, given: Any, rows: int) -> tuple[Array, bool]
         )
     if isinstance(given, Factor):
         if given.variables != (variable,) or given.batch_shape not in ((), (rows,)):
-            raise EvidenceError(f"{what} must be a factor over {variable!r} alone")
+            raise EvidenceError(
+                f"{what} must be over {variable!r} alone, for {rows:,} rows or for all"
+            )
         return given.to(LogSumExp).values.reshape(-1, variable.size).T, True
-    if hasattr(given, "items"):  # a dict, Series or DataFrame goes by label, not by position
-        places = [(variable.index(label), weights) for label, weights in given.items()]
-        if sorted(place for place, _ in places) != list(range(variable.size)):
-            raise EvidenceError(f"{what} needs one weight for each of {listing(variable.states)}")
-        given = np.array([weights for _, weights in sorted(places, key=lambda pair: pair[0])]).T
+    given = _by_label(variable, given)
     try:
         weights = np.array(given, float)
     except (TypeError, ValueError):
@@ -149,3 +171,14 @@ def _likelihood(variable: Variable, given: Any, rows: int) -> tuple[Array, bool]
     if not ((weights >= 0) & (weights < np.inf)).all():
         raise EvidenceError(f"{what} must be finite and not negative")
     return weights.reshape(-1, variable.size).T, False
+
+
+def _by_label(variable: Variable, given: Any) -> Any:
+    """Put a dict, Series or DataFrame in the order of the states: it goes by label."""
+    if not hasattr(given, "items"):
+        return given
+    places = [(variable.index(label), weights) for label, weights in given.items()]
+    if sorted(place for place, _ in places) != list(range(variable.size)):
+        what = f"the soft evidence on {variable.name!r}"
+        raise EvidenceError(f"{what} needs one weight for each of {listing(variable.states)}")
+    return np.array([weights for _, weights in sorted(places, key=lambda pair: pair[0])]).T

@@ -124,7 +124,7 @@ class Snapshot:
         """
         if self.nodes is None:
             return set(range(len(self.shown)))
-        reached = set(needed)
+        reached = {*needed, *(self.number[v.name] for scope in self.varying for v in scope)}
         for v in reversed(range(len(self.nodes))):
             if v in reached:
                 reached.update([self.number[parent.name] for parent in self.nodes[v].parents])

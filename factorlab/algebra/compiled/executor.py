@@ -15,6 +15,7 @@ from factorlab.algebra.compiled.lowering import compile_lowering
 from factorlab.algebra.compiled.scaling import MOST_LANES
 from factorlab.algebra.compiled.tape import NARROW
 from factorlab.algebra.executor import Executor, Picks
+from factorlab.algebra.primitives import aligned
 from factorlab.algebra.semiring import Semiring
 from factorlab.algebra.tables import Operands, Results, Scaling, Tables
 from factorlab.aliases import Array
@@ -106,12 +107,11 @@ def _lower(program: Program, constant_starts: Array, lanes: int) -> tuple[Array,
 
 
 def _workspace(size: int) -> Array:
-    """Return this thread's buffer of `size` cells or more, which starts on a cache line."""
+    """Return this thread's buffer of `size` cells or more."""
     buffer: Array | None = getattr(_local, "buffer", None)
     if buffer is None or len(buffer) < size:
         _local.buffer = buffer = None
-        buffer = np.empty(size + NARROW)
-        buffer = buffer[-buffer.ctypes.data % 64 // 8 :]
+        buffer = aligned(size)
         if size <= KEPT_CELLS:
             _local.buffer = buffer
     return buffer

@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from factorlab.algebra.factor import Factor, common_batch, wrap
-from factorlab.algebra.gaussian import TAIL
-from factorlab.algebra.gaussian.factor import GaussianFactor, product, tidy
+from factorlab.algebra.gaussian.factor import GaussianFactor, product
 from factorlab.algebra.gaussian.group import Group
 from factorlab.algebra.gaussian.mixture import sum_out
 from factorlab.algebra.semirings import LogSumExp
@@ -57,15 +56,13 @@ def _contract_group(
     kept = [held[name] for name in keep if name in held]
     flat = [factor.as_cases(batch) if factor.batch_shape else factor for factor in factors]
     group = Group(flat, {}, keep=[v.name for v in kept], limits=limits, executor=executor)
-    solution = group.run(
-        np.empty((0, cases)), np.empty((0, cases), STATE), moments=False, rows=True
-    )
-    degrees = np.ma.masked_where(solution.logs == -np.inf, solution.degrees)
+    solution = group.run(np.empty((0, cases)), np.empty((0, cases), STATE), rows=True)
+    degrees = np.ma.masked_where(solution.logs == -np.inf, solution.degrees[solution.classes].T)
     if np.ma.any(degrees.max(0) != degrees.min(0)):
         raise ModelError(
             "these factors weigh a point mass against a density, which depends on all of them "
             "at once; put them in a MarkovNet, and use an engine"
         )
-    shape, n = (*batch, *(v.size for v in group.hidden)), int(group.output_dims[0])
-    rows = tidy(solution.rows[solution.classes].reshape(*shape, n, n + TAIL))
+    shape, rows = (*batch, *(v.size for v in group.hidden)), group.to_rows(solution)
+    rows = rows.reshape(shape + rows.shape[2:])
     return GaussianFactor([*group.hidden, *kept], solution.logs.T.reshape(shape), rows)

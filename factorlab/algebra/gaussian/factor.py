@@ -156,38 +156,24 @@ class GaussianFactor(Factor):
         ModelError
             If the factor is flat in some direction.
         """
-        logs, shape, n = (
-            self.integrate(()).log_weights,
-            self.log_weights.shape,
-            self.rows.shape[-1] - TAIL,
-        )
-        solution = self._solve([v.name for v in self.continuous], moments=True)
-        return (
-            logs,
-            solution.means[0].T.reshape(*shape, n),
-            solution.covs[solution.classes].reshape(*shape, n, n),
-        )
+        shape, n = self.log_weights.shape, self.rows.shape[-1] - TAIL
+        logs, (_, solution) = self.integrate(()).log_weights, self._solve(self.continuous, False)
+        cov = solution.covs[solution.classes]
+        return logs, solution.means[0].T.reshape(*shape, n), cov.reshape(*shape, n, n)
 
     def integrate(self, keep: Sequence[Variable]) -> "GaussianFactor":
         """Integrate out the continuous variables that are not in `keep`."""
-        solution = self._solve([v.name for v in keep], moments=False)
-        shape, n = self.log_weights.shape, sum(v.dim or 0 for v in keep)
-        logs = dominant(
-            solution.logs[0].reshape(shape), solution.degrees[0].reshape(shape), len(self.discrete)
-        )
-        rows = tidy(solution.rows[solution.classes].reshape(*shape, n, n + TAIL))
-        return GaussianFactor([*self.discrete, *keep], logs, rows)
+        shape, (group, solution) = self.log_weights.shape, self._solve(keep, True)
+        degrees, rows = solution.degrees[solution.classes].reshape(shape), group.to_rows(solution)
+        logs = _dominant(solution.logs.reshape(shape), degrees, len(self.discrete))
+        return GaussianFactor([*self.discrete, *keep], logs, rows.reshape(shape + rows.shape[2:]))
 
-    def _solve(self, keep: list[str], moments: bool) -> Solution:
+    def _solve(self, keep: Sequence[Variable], rows: bool) -> tuple[Group, Solution]:
         """Run the kernel with each cell as a case."""
         count = self.log_weights.size
-        flat = GaussianFactor(self.continuous, self.log_weights, self.rows).as_cases(
-            self.log_weights.shape
-        )
-        no_states = np.empty((0, count), STATE)
-        return Group([flat], {}, keep=keep).run(
-            np.empty((0, count)), no_states, moments=moments, rows=True
-        )
+        flat = GaussianFactor(self.continuous, self.log_weights, self.rows)
+        group = Group([flat.as_cases(self.log_weights.shape)], {}, keep=[v.name for v in keep])
+        return group, group.run(np.empty((0, count)), np.empty((0, count), STATE), rows=rows)
 
     def __mul__(self, other: Factor) -> "GaussianFactor":
         """Multiply by another factor, which may be a table."""
@@ -328,15 +314,7 @@ def product(factors: Sequence[Factor]) -> GaussianFactor:
     return GaussianFactor(variables, np.asarray(sum(logs)), _stack(rows))
 
 
-def tidy(rows: Array) -> Array:
-    """Clear what the kernel leaves unwritten in its rows."""
-    precisions = rows[..., PRECISION]
-    rows[precisions == 0] = 0.0
-    rows[precisions > 0, REACH] = 0.0
-    return rows
-
-
-def dominant(logs: Array, degrees: Array, axes: int) -> Array:
+def _dominant(logs: Array, degrees: Array, axes: int) -> Array:
     """Give no weight to a density beside a point mass, among the cells of the last `axes`."""
     degrees = np.where(logs > -np.inf, degrees, -1)
     tops = degrees.max(tuple(range(logs.ndim - axes, logs.ndim)), keepdims=True)

@@ -1,7 +1,7 @@
 """Mixtures of Gaussians: what is left when a discrete variable is summed out of Gaussians."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,10 @@ from factorlab.algebra.semiring import Semiring
 from factorlab.algebra.semirings import LogSumExp, SumProduct, log
 from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array
+from factorlab.collector import collector_paused
 from factorlab.errors import ModelError
+
+Place = tuple[Any, Any, tuple[int, ...]]  # indexes of a mean and a covariance, and its shape
 
 
 class Mixture(Factor):
@@ -31,7 +34,9 @@ class Mixture(Factor):
     cov : (D..., n, n) array
     """
 
-    __slots__ = ("_components", "_cov", "_mean")
+    __slots__ = ("_components", "_moments", "_place")
+
+    _place: Place | None  # where its moments lie among those of a whole group
 
     def __init__(
         self,
@@ -43,19 +48,21 @@ class Mixture(Factor):
     ) -> None:
         self._variables, self._semiring = variables, Gaussian
         self._values, self._logs = weights._values, weights._logs
-        self._mean, self._cov, self._components = mean, cov, components
+        mean.flags.writeable = cov.flags.writeable = False
+        self._moments, self._place, self._components = (mean, cov), None, components
 
     @property
     def mean(self) -> Array:
         """The mean, of shape (D..., n)."""
-        self._mean.flags.writeable = False
-        return self._mean
+        return self._moments[0] if self._place is None else self._moments[0][self._place[0]]
 
     @property
     def cov(self) -> Array:
         """The covariance, of shape (D..., n, n)."""
-        self._cov.flags.writeable = False
-        return self._cov
+        if self._place is None:
+            return self._moments[1]
+        _, cells, shape = self._place
+        return self._moments[1][cells].reshape(shape)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -72,7 +79,7 @@ class Mixture(Factor):
     def collapse(self) -> GaussianFactor:
         """Return one Gaussian for each discrete state, with the same weight and moments."""
         return from_moments(
-            self._variables, self._weights().to(LogSumExp).values, self._mean, self._cov
+            self._variables, self._weights().to(LogSumExp).values, self.mean, self.cov
         )
 
     def to(self, semiring: Semiring) -> Factor:
@@ -111,8 +118,8 @@ class Mixture(Factor):
         import pandas as pd
 
         names = [column for v in self._variables if not v.discrete for column in v.columns]
-        deviations = np.sqrt(np.diagonal(self._cov, axis1=-2, axis2=-1))
-        values = np.stack([self._mean, deviations], -1).reshape(-1, 2 * len(names))
+        deviations = np.sqrt(np.diagonal(self.cov, axis1=-2, axis2=-1))
+        values = np.stack([self.mean, deviations], -1).reshape(-1, 2 * len(names))
         columns = pd.MultiIndex.from_product([names, ["mean", "sd"]])
         return pd.DataFrame(values, self._weights().to_pandas().index, columns)
 
@@ -126,7 +133,7 @@ class Mixture(Factor):
         return self.to(Gaussian) / other
 
     def __repr__(self) -> str:
-        parts = {"values": self._values, "mean": self._mean, "cov": self._cov}
+        parts = {"values": self._values, "mean": self.mean, "cov": self.cov}
         lines = [
             f"  {name} {np.array2string(x, threshold=36, prefix=f'  {name} ')}"
             for name, x in parts.items()
@@ -135,7 +142,7 @@ class Mixture(Factor):
         return "\n".join([f"Mixture({', '.join(self.names)})", *lines])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Mixture, (self._variables, self._weights(), self._mean, self._cov, self._components)
+        return Mixture, (self._variables, self._weights(), self.mean, self.cov, self._components)
 
     def _weights(self) -> Factor:
         return wrap(
@@ -145,6 +152,25 @@ class Mixture(Factor):
     def _on_components(self, operation: Callable[[GaussianFactor, list[str]], Factor]) -> Factor:
         factor = self.components()
         return operation(factor, [name for name in factor.names if name not in self.names])
+
+
+@collector_paused
+def cut_moments(
+    means: Array,
+    covs: Array,
+    parts: Iterable[tuple[str, tuple[Variable], Place]],
+    weight: Array,
+    components: Callable[[tuple[Variable, ...]], GaussianFactor],
+) -> dict[str, Factor]:
+    """Make the named mixtures of one variable each, which share the arrays of their moments."""
+    means.flags.writeable = covs.flags.writeable = weight.flags.writeable = False
+    found: dict[str, Factor] = {}
+    new, moments = Mixture.__new__, (means, covs)
+    for name, variables, place in parts:
+        found[name] = m = new(Mixture)
+        m._variables, m._semiring, m._values = variables, Gaussian, weight
+        m._logs, m._moments, m._place, m._components = None, moments, place, components
+    return found
 
 
 def from_moments(

@@ -1,184 +1,185 @@
 """Bring rows to triangular form one at a time, by rotations without square roots.
 
-A triangle has ``n`` columns and ``r`` right-hand sides, which are the cases that share their
-coefficients. Its rows lie in one flat buffer, each as ``[a (n), b (r), padding]`` up to `width`,
-then ``[reach (r), precision]``. Of two exact rows, the one whose precision is nearer zero stands
-earlier in the model.
+In a triangle's buffer, a row is its coefficients, padded to `width`, then its precision and its
+register. Of two exact rows, the one whose precision is nearer zero stands earlier in the model.
+A row that is stored for a later step is ``[a, register, scale, precision]``: its right-hand side
+is that multiple of the register.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from factorlab.aliases import Array
+from factorlab.algebra.gaussian import TAIL
+from factorlab.algebra.gaussian.trace import (
+    CHECK,
+    COPY,
+    DEGREE,
+    REACH,
+    ROTATE,
+    SET,
+    SQUARE,
+    SUBTRACT,
+    UNDETERMINED,
+    Trace,
+    emit,
+)
+from factorlab.algebra.primitives import at, clear, copy, rotate, sum_product
 from factorlab.jit import inlined
 
 LOG_2PI = math.log(2 * math.pi)
 CANCELLED = 1e-10  # a difference this small beside its terms is taken for zero, to decide rank
-AGREEING = 1e-11  # the same, for the two sides of an exact equation
 # Beyond these a row holds no information on a column, or is exact: 1e145 and 1e-125 as a
 # standard deviation. Noiseless contracting dynamics reach both within a few hundred steps.
 VAGUEST, SHARPEST = 1e-290, 1e250
+EARLY = -0.5  # the precision of an exact row that is earlier than any of the model's
 
 
 class Triangle(NamedTuple):
-    """A triangle under construction, and the sums that finished rows add to."""
+    """A triangle under construction."""
 
-    buffer: Array
-    pivots: Array  # (n,): the place of the row that leads each column, or -1
+    buffer: Any
+    pivots: Any  # (n,): the place of the row that leads each column, or -1
     n: int
-    r: int
     width: int
     careful: bool  # whether noisy rows, too, take cancellation for zero
-    logs: Array  # (r + 1,): the log weight of each case, and a part that they share
-    counts: Array  # (2,): exact rows that said 0 = 0, and columns that nothing determined
-
-
-def rotate(
-    buffer: Array, heavy: int, light: int, start: int, stop: int, ratio: float, gain: float
-) -> None:
-    """Take `ratio` of the heavy row from the light one, and add `gain` of that to the heavy one.
-
-    Compiled code has its own version, which may also write garbage just before `start`.
-    """
-    buffer[light + start : light + stop] -= ratio * buffer[heavy + start : heavy + stop]
-    buffer[heavy + start : heavy + stop] += gain * buffer[light + start : light + stop]
+    counting: bool  # whether the log weight is kept, as in the up pass
+    trace: Trace
 
 
 @inlined
-def absorb(t: Triangle, row: int, first: int, counting: bool) -> int:
-    """Add the row at the place `row`, which is zero before column `first`.
+def absorb(t: Triangle, place: int, first: int) -> int:
+    """Add the row at `place`, which is zero before column `first`.
 
     Returns the place of a row that was used up, and is free again, or -1.
     """
-    buffer, last = t.buffer, t.width + t.r
+    row = at(t.buffer, place)
+    w = row[t.width]
     for j in range(first, t.n):
-        a, w = buffer[row + j], buffer[row + last]
-        if a == 0 or 0 <= a * a * w < VAGUEST:
+        a = row[j]
+        if a == 0 or (w > 0 and a * a * w < VAGUEST):
             continue
-        pivot = t.pivots[j]
-        if pivot < 0:
-            t.pivots[j] = row
+        if t.pivots[j] < 0:
+            t.pivots[j], row[t.width] = place, w
             return -1
-        p, u = buffer[pivot + j], buffer[pivot + last]
+        pivot = at(t.buffer, t.pivots[j])
+        p, u = pivot[j], pivot[t.width]
         # The heavier row leads; otherwise a precise row would drown a vague one in its rounding.
         if (w < 0 and not w < u < 0) or (u > 0 and a * a * w > p * p * u):
-            t.pivots[j] = row
+            t.pivots[j], place = place, t.pivots[j]
             pivot, row, p, a, u, w = row, pivot, a, p, w, u
-        ratio, gain = a / p, 0.0
+        inverse, gain = 1 / p, 0.0
         if u > 0:
             total = p * p * u + a * a * w
             share = 1 / total
             gain = a * w * share * p
-            buffer[pivot + last], buffer[row + last] = total / (p * p), w * (p * p * u * share)
+            u, w = total * inverse * inverse, w * (p * p * u * share)
+        pivot[t.width], ratio = u, a * inverse if u > 0 else a / p
+        heavy, light = int(pivot[t.width + 1]), int(row[t.width + 1])
+        emit(t.trace, ROTATE if u > 0 else SUBTRACT, heavy, light, ratio, gain)
+        if w < 0:
+            emit(t.trace, REACH, heavy + 1, light + 1, ratio, 0.0)
         if w < 0 or t.careful:
-            _rotate_carefully(t, pivot, row, j, ratio, gain)
+            for k in range(j + 1, t.n):
+                rest = row[k] - ratio * pivot[k]
+                row[k] = 0.0 if abs(rest) <= CANCELLED * abs(row[k]) else rest
+                pivot[k] += gain * row[k]
         else:
-            rotate(buffer, pivot, row, j + 1, t.width, ratio, gain)
-    if counting:
-        _settle(t, row)
-    return row
+            rotate(pivot, row, j + 1, t.n, ratio, gain)
+    if t.counting and w > 0:  # nothing is left but 0 = b + noise
+        t.trace.constant[0] += 0.5 * (math.log(w) - LOG_2PI)
+        emit(t.trace, SQUARE, 0, int(row[t.width + 1]), 0.5 * w, 0.0)
+    elif t.counting:
+        t.trace.counts[DEGREE] += 1
+        emit(t.trace, CHECK, 0, int(row[t.width + 1]), 0.0, 0.0)
+    return place
 
 
 @inlined
-def _rotate_carefully(
-    t: Triangle, heavy: int, light: int, j: int, ratio: float, gain: float
-) -> None:
-    buffer = t.buffer
-    for k in range(j + 1, t.n + t.r):
-        rest = buffer[light + k] - ratio * buffer[heavy + k]
-        if k < t.n and abs(rest) <= CANCELLED * abs(buffer[light + k]):
-            rest = 0.0
-        buffer[light + k] = rest
-        buffer[heavy + k] += gain * rest
-    for k in range(t.width, t.width + t.r):
-        buffer[light + k] = max(buffer[light + k], abs(ratio) * buffer[heavy + k])
-
-
-@inlined
-def _settle(t: Triangle, row: int) -> None:
-    """Count a row that has no coefficient left: ``0 = b + noise``."""
-    buffer, w = t.buffer, t.buffer[row + t.width + t.r]
-    if w > 0:
-        t.logs[t.r] += 0.5 * (math.log(w) - LOG_2PI)
-        for k in range(t.r):
-            t.logs[k] -= 0.5 * w * buffer[row + t.n + k] * buffer[row + t.n + k]
-    elif w < 0:
-        t.counts[0] += 1
-        for k in range(t.r):
-            if abs(buffer[row + t.n + k]) > AGREEING * buffer[row + t.width + k]:
-                t.logs[k] = -math.inf
-
-
-@inlined
-def eliminate(t: Triangle, columns: int, maximise: bool) -> None:
-    """Count what the first `columns` give when they are integrated out, or maximised over."""
-    for j in range(columns):
-        row = t.pivots[j]
-        if row < 0:
-            t.counts[1] += 1
-        elif not maximise:
-            t.logs[t.r] -= math.log(abs(t.buffer[row + j]))
-        elif t.buffer[row + t.width + t.r] > 0:
-            t.logs[t.r] += 0.5 * (math.log(t.buffer[row + t.width + t.r]) - LOG_2PI)
-        else:
-            t.counts[0] += 1
-
-
-@inlined
-def store(t: Triangle, first: int, cells: Array, place: int, counting: bool) -> None:
-    """Write the rows from column `first` on, as ``[a, b (r), reach (r), precision]`` each.
+def finish(t: Triangle, summed: int, maximise: bool, out: Any) -> None:
+    """Integrate or maximise over the first `summed` columns, and store the other rows in `out`.
 
     A noisy row is scaled to lead with one, so that nothing drifts along a chain. An exact row is
     never scaled, so that it keeps its own variable's unit.
     """
-    buffer, n, r = t.buffer, t.n - first, t.r
-    for i in range(n):
-        row, out = t.pivots[first + i], place + i * (n + 2 * r + 1)
-        if row < 0:
-            cells[out + n + 2 * r] = 0.0
+    n, leads = t.n - summed, 1.0
+    for j in range(t.n):
+        target = at(out, max(j - summed, 0) * (n + TAIL))
+        if t.pivots[j] < 0:
+            if j >= summed:
+                target[n + 2] = 0.0
+            elif t.counting:
+                t.trace.counts[UNDETERMINED] += 1
             continue
-        w, lead = buffer[row + t.width + r], buffer[row + first + i]
-        scale = 1 / lead if w > 0 else 1.0
-        for k in range(i):
-            cells[out + k] = 0.0
-        for k in range(i, n + r):
-            cells[out + k] = scale * buffer[row + first + k]
-        if w > 0:
-            cells[out + i] = 1.0
-            if counting and lead != 1:
-                t.logs[r] -= math.log(abs(lead))
-            w *= lead * lead
-            w = w if w < SHARPEST else -0.5  # exact, and earlier than any row of the model
-        for k in range(r if w < 0 else 0):
-            cells[out + n + r + k] = max(abs(cells[out + n + k]), scale * buffer[row + t.width + k])
-        cells[out + n + 2 * r] = w
+        row = at(t.buffer, t.pivots[j])
+        w, lead = row[t.width], row[j]
+        if j >= summed:
+            scale = 1 / lead if w > 0 else 1.0
+            copy(target, at(row, summed), n, scale)
+            for k in range(j - summed):
+                target[k] = 0.0
+            if w > 0:
+                target[j - summed], w = 1.0, w * lead * lead
+                leads *= lead
+            if w > SHARPEST:
+                w, register = EARLY, int(row[t.width + 1])
+                emit(t.trace, COPY, register, register + 1, 1.0, 0.0)
+            target[n], target[n + 1], target[n + 2] = row[t.width + 1], scale, w
+        elif not maximise:
+            leads *= lead
+        elif t.counting and w > 0:
+            t.trace.constant[0] += 0.5 * (math.log(w) - LOG_2PI)
+        elif t.counting:
+            t.trace.counts[DEGREE] += 1
+        if not 1e-50 < abs(leads) < 1e50:  # one log serves many rows
+            t.trace.constant[0] -= math.log(abs(leads)) if t.counting else 0.0
+            leads = 1.0
+    if t.counting and leads != 1:
+        t.trace.constant[0] -= math.log(abs(leads))
 
 
 @inlined
-def solve(cells: Array, place: int, n: int, r: int, scratch: Array, cov: Array, at: int) -> None:
-    """Turn stored rows into moments: the mean (n, r) in `scratch`, and (n, n) at ``cov[at]``.
+def export(trace: Trace, rows: Any, n: int, register: int, out: Any) -> None:
+    """Copy stored rows to `out`, and their right-hand sides and reaches to `register` on."""
+    for i in range(n):
+        row, target = at(rows, i * (n + TAIL)), at(out, i * (n + TAIL))
+        w = row[n + 2]
+        for k in range(n + TAIL):
+            target[k] = row[k] if w and k < n else 0.0
+        target[n + 2] = EARLY if w < 0 else w
+        for part in range(2):
+            if w < 0 or (w > 0 and not part):
+                emit(trace, COPY, int(row[n]) + part, register + 2 * i + part, row[n + 1], 0.0)
+            else:
+                emit(trace, SET, 0, register + 2 * i + part, 0.0, 0.0)
+
+
+@inlined
+def solve(trace: Trace, rows: Any, n: int, register: int, scratch: Any, cov: Any) -> None:
+    """Turn stored rows into their mean, from `register` on, and their covariance (n, n).
 
     Both are NaN if some direction has no information.
     """
-    stride, inverse = n + 2 * r + 1, n * r
+    for i in range(n):
+        if not rows[i * (n + TAIL) + n + 2]:
+            for k in range(n):
+                emit(trace, SET, 0, register + k, math.nan, 0.0)
+            for k in range(n * n):
+                cov[k] = math.nan
+            return
+    # x = root z for independent unit noises z. The scratch holds the root, and then its transpose.
+    width = (n + 7) & ~7
+    transpose = at(scratch, n * width)
     for i in range(n - 1, -1, -1):
-        row = place + i * stride
-        w = cells[row + stride - 1]
-        lead = 1 / cells[row + i] if w else math.nan
-        for k in range(r):
-            scratch[i * r + k] = lead * cells[row + n + k]
-        for k in range(n):
-            scratch[inverse + i * n + k] = 0.0
-        scratch[inverse + i * n + i] = lead / math.sqrt(w) if w > 0 else lead * 0.0
+        row, root = at(rows, i * (n + TAIL)), at(scratch, i * width)
+        lead, w = 1 / row[i], row[n + 2]
+        emit(trace, COPY, int(row[n]), register + i, lead * row[n + 1], 0.0)
+        clear(root, n)
         for j in range(i + 1, n):
-            a = lead * cells[row + j]
-            if a:
-                for k in range(r):
-                    scratch[i * r + k] -= a * scratch[j * r + k]
-                for k in range(j, n):
-                    scratch[inverse + i * n + k] -= a * scratch[inverse + j * n + k]
-        for j in range(i, n):
-            total = 0.0
-            for k in range(j, n):
-                total += scratch[inverse + i * n + k] * scratch[inverse + j * n + k]
-            cov[at + i * n + j] = cov[at + j * n + i] = total if w else math.nan
+            if row[j]:
+                emit(trace, SUBTRACT, register + j, register + i, lead * row[j], 0.0)
+                rotate(at(scratch, j * width), root, j, n, lead * row[j], 0.0)
+        root[i] = lead / math.sqrt(w) if w > 0 else 0.0
+        for j in range(n):
+            transpose[j * n + i] = root[j]
+    for i in range(n):
+        sum_product(at(cov, i * n), at(scratch, i * width + i), at(transpose, i * n), n - i, n)

@@ -1,0 +1,227 @@
+"""The loops of a scan: over the steps, and at each over the stages of the program."""
+
+import math
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from factorlab.algebra import primitives
+from factorlab.algebra.primitives import at, max_plus, sum_product
+from factorlab.algebra.scan import wide
+from factorlab.algebra.scan.wide import LOWEST, power, split
+from factorlab.aliases import Array
+from factorlab.jit import Kernel, inlined
+
+# A slot is (where, place, row of the offsets or -1); a stage has these fields.
+OWN, GIVEN, MESSAGES = range(3)
+KIND, OUT, A, B, CELLS, ENDS, TERMS, MATRIX, HEIGHT, NEEDED = range(10)
+STAGE = 10
+SPARSE = 0  # the terms of each cell are listed as pairs of cells of a and b
+ELEMENTWISE = 1  # a, b and the result have one layout
+DENSE = 2  # a is a vector, and b a constant matrix that also has a copy in plain floats
+
+# In a dense stage, what is this many bits under the largest cell counts as zero. A sum that is
+# still far above that is accurate whatever was dropped, and any other is done again term by term.
+DROPPED, ACCURATE = -600.0, 2.0**-500
+
+
+class Memory(NamedTuple):
+    """Where slots lie: for each of three arrays of wide floats, its start and its cells."""
+
+    own: Any
+    given: Any
+    messages: Any
+    sizes: tuple[int, int, int]
+    slots: Any
+    offsets: Any  # (rows, steps)
+    steps: int
+
+
+def _uses() -> list[ModuleType]:
+    return [*primitives.compiled_twins(), wide]
+
+
+@inlined
+def _operand(memory: Memory, slot: int, step: int) -> tuple[Any, Any]:
+    """Return the mantissas and the exponents of a slot at a step."""
+    where, place, row = (
+        memory.slots[3 * slot],
+        memory.slots[3 * slot + 1],
+        memory.slots[3 * slot + 2],
+    )
+    if row >= 0:
+        place += memory.offsets[row * memory.steps + step]
+    if where == OWN:
+        return at(memory.own, place), at(memory.own, place + memory.sizes[0])
+    if where == GIVEN:
+        return at(memory.given, place), at(memory.given, place + memory.sizes[1])
+    return at(memory.messages, place), at(memory.messages, place + memory.sizes[2])
+
+
+@inlined
+def _sum_stage(
+    stage: Any, program: Any, matrices: Any, memory: Memory, step: int, scratch: Any
+) -> None:
+    (m, e), n = _operand(memory, stage[OUT], step), stage[CELLS]
+    (am, ae), (bm, be) = _operand(memory, stage[A], step), _operand(memory, stage[B], step)
+    if stage[KIND] == ELEMENTWISE:
+        for j in range(n):
+            product = am[j] * bm[j]
+            m[j] = 0.5 * product if product >= 2 else product
+            e[j] = ae[j] + be[j] + (1.0 if product >= 2 else 0.0)
+        return
+    sums, dense = at(scratch, stage[HEIGHT]), stage[KIND] == DENSE
+    if dense:
+        top, matrix = LOWEST, at(matrices, stage[MATRIX])
+        for i in range(stage[HEIGHT]):
+            top = ae[i] if ae[i] > top else top
+        for i in range(stage[HEIGHT]):
+            scratch[i] = am[i] * power(ae[i] - top) if ae[i] - top > DROPPED else 0.0
+        sum_product(sums, scratch, at(matrix, 1), stage[HEIGHT], n)
+        doubtful = False
+        for j in range(n):
+            m[j], e[j] = split(sums[j], top + matrix[0])
+            doubtful |= sums[j] < ACCURATE
+        if not doubtful:
+            return
+    ends, terms = at(program, stage[ENDS]), at(program, stage[TERMS])
+    for j in range(n):
+        if not dense or sums[j] < ACCURATE:
+            top, total = _weigh(terms, ends[j], ends[j + 1], am, ae, bm, be)
+            m[j], e[j] = split(total, top)
+
+
+@inlined
+def _weigh(
+    terms: Any, start: int, stop: int, am: Any, ae: Any, bm: Any, be: Any
+) -> tuple[float, float]:
+    """Return the largest exponent among some terms, and their sum without it."""
+    top, total = LOWEST, 0.0
+    for k in range(start, stop, 2):
+        exponent = ae[terms[k]] + be[terms[k + 1]]
+        top = exponent if exponent > top else top
+    for k in range(start, stop, 2):
+        i, j = terms[k], terms[k + 1]
+        total += am[i] * bm[j] * power(ae[i] + be[j] - top)
+    return top, total
+
+
+@inlined
+def _max_stage(stage: Any, program: Any, matrices: Any, memory: Memory, step: int) -> None:
+    out, n = _operand(memory, stage[OUT], step)[0], stage[CELLS]
+    a, b = _operand(memory, stage[A], step)[0], _operand(memory, stage[B], step)[0]
+    if stage[KIND] == ELEMENTWISE:
+        for j in range(n):
+            out[j] = a[j] + b[j]
+    elif stage[KIND] == DENSE:
+        max_plus(out, a, at(matrices, stage[MATRIX] + 1), stage[HEIGHT], n)
+    else:
+        ends, terms = at(program, stage[ENDS]), at(program, stage[TERMS])
+        for j in range(n):
+            best = -math.inf
+            for k in range(ends[j], ends[j + 1], 2):
+                score = a[terms[k]] + b[terms[k + 1]]
+                best = score if score > best else best
+            out[j] = best
+
+
+@inlined
+def _pick(
+    stage: Any, program: Any, memory: Memory, step: int, cell: int, maximise: bool, uniform: float
+) -> Any:
+    """Choose a term of one cell: the first of the best, or one in proportion to its weight."""
+    ends, terms = at(program, stage[ENDS]), at(program, stage[TERMS])
+    start, stop = ends[cell], ends[cell + 1]
+    chosen = start
+    if stop - start > 2:
+        (am, ae), (bm, be) = _operand(memory, stage[A], step), _operand(memory, stage[B], step)
+        if maximise:
+            best = -math.inf
+            for k in range(start, stop, 2):
+                score = am[terms[k]] + bm[terms[k + 1]]
+                chosen, best = (k, score) if score > best else (chosen, best)
+        else:
+            top, total = _weigh(terms, start, stop, am, ae, bm, be)
+            running = 0.0
+            for k in range(start, stop, 2):
+                i, j = terms[k], terms[k + 1]
+                weight = am[i] * bm[j] * power(ae[i] + be[j] - top)
+                chosen = k if weight > 0 and running <= uniform * total else chosen
+                running += weight
+    return at(terms, chosen)
+
+
+def _scan(
+    program: Array,
+    matrices: Array,
+    own: Array,
+    given: Array,
+    messages: Array,
+    offsets: Array,
+    scratch: Array,
+    maximise: bool,
+    backwards: bool,
+    rows: Array,
+    paths: Array,
+    cells: Array,
+    uniforms: Array,
+) -> None:
+    """Run the stages at each step; with `paths`, only those that a traceback needs, and trace back.
+
+    `program` is packed: a head (stages, constant stages, the message's slot), the stages, the
+    slots, the slots to report, and then the ends and terms. For a traceback, `paths` is
+    (draws, messages): the chosen cell of each message. Step ``i`` reads it at ``rows[i]``, and
+    writes it at the row before. It also writes the cells that it chose in the slots to report, to
+    `cells` (reported, draws, steps), and takes `uniforms` (steps, draws, stages).
+    """
+    code, steps = at(program, 0), offsets.shape[1]
+    head, stages, reported = at(code, code[0]), at(code, code[1]), at(code, code[3])
+    sizes = own.shape[1], given.shape[1], messages.shape[1]
+    memory = Memory(
+        at(own, 0), at(given, 0), at(messages, 0), sizes, at(code, code[2]), at(offsets, 0), steps
+    )
+    chosen, tracing = at(code, code[4]), len(paths) > 0
+    for count in range(steps):
+        step = steps - 1 - count if backwards else count
+        for s in range(head[1] if count else 0, head[0]):
+            stage = at(stages, s * STAGE)
+            if tracing and not stage[NEEDED]:
+                continue
+            if maximise:
+                _max_stage(stage, code, at(matrices, 0), memory, step)
+            else:
+                _sum_stage(stage, code, at(matrices, 0), memory, step, at(scratch, 0))
+        for draw in range(len(paths)):
+            chosen[stages[(head[0] - 1) * STAGE + OUT]] = paths[draw, rows[step]]
+            for s in range(head[0] - 1, -1, -1):
+                stage = at(stages, s * STAGE)
+                uniform = 0.0 if maximise else uniforms[step, draw, s]
+                term = _pick(stage, code, memory, step, chosen[stage[OUT]], maximise, uniform)
+                chosen[stage[A]], chosen[stage[B]] = term[0], term[1]
+            if head[2]:
+                paths[draw, rows[step] - 1] = chosen[head[2]]
+            for i in range(len(cells)):
+                cells[i, draw, step] = chosen[reported[i]]
+
+
+def _posteriors(first: Array, second: Array, stride: int, out: Array) -> None:
+    """Multiply two arrays of wide floats, and normalise each row into `out` (rows, cells).
+
+    They are (2, any) and start at their first row; `second` has its rows `stride` apart.
+    """
+    n = out.shape[1]
+    for row in range(len(out)):
+        am, ae = at(first, row * n), at(first, first.shape[1] + row * n)
+        bm, be = at(second, row * stride), at(second, second.shape[1] + row * stride)
+        target, top, total = at(out, row * n), LOWEST, 0.0
+        for j in range(n):
+            top = ae[j] + be[j] if ae[j] + be[j] > top else top
+        for j in range(n):
+            target[j] = am[j] * bm[j] * power(ae[j] + be[j] - top)
+        for j in range(n):
+            total += target[j]
+        for j in range(n):
+            target[j] = target[j] / total if total > 0 else math.nan
+
+
+scan = Kernel(_scan, _uses, _nrt=False)
+posteriors = Kernel(_posteriors, _uses, _nrt=False)

@@ -1,0 +1,52 @@
+"""Wide floats: to and from them in NumPy, and their arithmetic in kernels."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from factorlab.algebra.semirings import log
+from factorlab.algebra.tables import LOG2
+from factorlab.aliases import Array
+from factorlab.jit import inlined
+
+LOWEST = -1e300  # below the exponent of every weight but zero
+BLOCK = 1 << 15  # cells that are converted at once, to stay in the cache
+
+
+def from_weights(weights: Array) -> Array:
+    """Convert plain weights exactly."""
+    m, e = np.frexp(weights)
+    return np.array([2 * m, np.where(m > 0, e - 1.0, -np.inf)])
+
+
+def from_logs(logs: Array, out: Array) -> Array:
+    """Convert log weights (rows, cells) into `out` (2, rows, cells)."""
+    step = max(1, BLOCK // max(1, logs.shape[1]))
+    with np.errstate(invalid="ignore"):
+        for start in range(0, len(logs), step):
+            m, e = out[:, start : start + step]
+            np.multiply(logs[start : start + step], 1 / LOG2, out=m)
+            np.floor(m, out=e)
+            np.fmax(np.exp2(np.subtract(m, e, out=m), out=m), 0.0, out=m)  # a zero gave NaN
+    return out
+
+
+def relative_logs(wide: Array) -> Array:
+    """Return the logs of wide floats (2, rows, cells), each row less about its largest."""
+    tops = wide[1].max(1, initial=LOWEST)
+    return log(wide[0]) + LOG2 * (wide[1] - tops[:, None])
+
+
+@inlined
+def power(exponent: float) -> Any:
+    """Return 2 ** exponent for a whole exponent of at most zero, or 0 if that would underflow."""
+    return np.int64((int(max(exponent, -1023.0)) + 1023) << 52).view(np.float64)
+
+
+@inlined
+def split(value: float, exponent: float) -> tuple[Any, Any]:
+    """Return ``value * 2 ** exponent`` as a wide float. The value is zero or a normal float."""
+    bits = np.float64(value).view(np.int64)
+    m = np.int64(bits & ((1 << 52) - 1) | (1023 << 52)).view(np.float64)
+    return (m if value > 0 else 0.0), (exponent + ((bits >> 52) - 1023) if value > 0 else -math.inf)

@@ -1,0 +1,1 @@
+"""Exact inference along sequences: one slice's plan, repeated."""

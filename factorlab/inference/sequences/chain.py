@@ -1,0 +1,269 @@
+"""The Kalman filter and smoother: the sweep whose messages are Gaussian rows."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from factorlab.algebra.factor import Factor, wrap
+from factorlab.algebra.gaussian import TAIL, kernel
+from factorlab.algebra.gaussian.factor import GaussianFactor
+from factorlab.algebra.gaussian.group import INTERPRETED_TIME, Group
+from factorlab.algebra.gaussian.mixture import Mixture, from_moments
+from factorlab.algebra.variable import Variable
+from factorlab.aliases import STATE, Array
+from factorlab.inference.sequences.slices import FIRST, LATER, Split
+from factorlab.inference.sequences.sweep import Chunk, Sweep, Timeline
+from factorlab.models.dbn import base, previous
+from factorlab.models.evidence import Cases
+
+BARE = 2  # a kind of slice without factors, for what follows from the messages alone
+
+
+@dataclass
+class Store:
+    """Results of `kernel.scan`: each row has its own numbers, and shares one of the matrices."""
+
+    sides: Array
+    kinds: Array
+    matrices: Array
+
+    @classmethod
+    def empty(cls, rows: int, sides: int, cells: int) -> "Store":
+        """Make room for `rows` results, and two more matrices."""
+        return cls(np.empty((rows, sides)), np.zeros(rows, np.int64), np.empty((rows + 2, cells)))
+
+    def get(self, row: int) -> tuple[Array, Array]:
+        """Copy a row out."""
+        return self.sides[row].copy(), self.matrices[self.kinds[row]].copy()
+
+    def put(self, row: int, matrix: int, message: tuple[Array, Array] | None) -> None:
+        """Copy a row in, with its matrix at the given place; None says nothing at all."""
+        self.sides[row], self.matrices[matrix] = message or (0.0, 0.0)
+        self.kinds[row] = matrix
+
+
+@dataclass
+class Messages:
+    """A chunk's messages: n + 1 rows forwards, as many backwards, and a blank one."""
+
+    store: Store
+    logs: Array  # what each step adds to the log evidence
+    infinite: Array  # whether it integrates over a direction that nothing determines
+    smoothed: bool = False
+
+
+def plan(
+    split: Split, kind: int, messages: str, keep: tuple[str, ...] | None, partly: frozenset[str]
+) -> Group:
+    """Plan a slice of the chain with `messages`: "<" over the previous slice, ">" over its own."""
+    key = kind, messages, keep, partly
+    if key not in split.cache:
+        nodes = [] if kind == BARE else split.chain_nodes[kind]
+        factors: Any = [factor for node in nodes for factor in node.factors or ()]
+        scopes = [
+            split.vectors if sign == ">" else [*map(previous, split.vectors)] for sign in messages
+        ]
+        model = split.engine(kind % BARE, False).snapshot
+        known = [] if kind == BARE else [name for name in model.number if base(name) in split.known]
+        careful = not all(node.cpd.is_proper for nodes in split.chain_nodes for node in nodes)
+        split.cache[key] = Group(
+            factors,
+            model.offsets,
+            known,
+            partly,
+            keep,
+            scopes,
+            careful=careful,
+            executor=split.executor,
+        )
+    return split.cache[key]  # type: ignore[no-any-return]
+
+
+class ChainSweep(Sweep[Messages]):
+    """Passes over the chain.
+
+    Parameters
+    ----------
+    timeline : Timeline
+    maximise : bool
+        Whether `totals` is the density at the mode, and not the integral.
+    noise : (rows, steps) array, optional
+        Standard normal draws for the rows of a slice. The means are then a posterior draw.
+
+    Attributes
+    ----------
+    totals, infinite : (sequences that have a step,) arrays
+        The log evidence, and whether the data leave a flat prior undetermined.
+    """
+
+    def __init__(
+        self,
+        timeline: Timeline,
+        maximise: bool = False,
+        noise: Array | None = None,
+        incoming: Any = None,
+    ) -> None:
+        self._maximise, self._noise = maximise, noise
+        self._n = sum(v.dim or 0 for v in timeline.split.vectors)
+        self._names = tuple(v.name for v in timeline.split.vectors)
+        self.totals, self.infinite = (
+            np.zeros(len(timeline.tails)),
+            np.zeros(len(timeline.tails), bool),
+        )
+        self.carried = 0.0  # the log weight without the integrals of the last messages
+        step_bytes = 32 * (self._n + 3) ** 2 + 32 * timeline.model.components + 64
+        super().__init__(timeline, step_bytes, incoming)
+
+    def _run(
+        self,
+        chunk: Chunk,
+        kind: int,
+        messages: str,
+        keep: tuple[str, ...] | None,
+        rows: Sequence[Array],
+        store: Store,
+        out: Store | None = None,
+        used: int = 0,
+        backwards: bool = False,
+    ) -> tuple[Group, Store, int, Array, Array]:
+        """Run one kind of slice, reading the messages at `rows`, and writing the last `rows`.
+
+        With `out` the results are messages, and otherwise moments in a new store.
+        """
+        steps, model = len(rows[-1]), self.split.engine(kind % BARE, False).snapshot
+        cases = (
+            Cases(np.empty((0, steps), STATE), np.empty((0, steps)), frozenset())
+            if kind == BARE
+            else chunk.cases(kind)
+        )
+        seen = (
+            frozenset(model.variables[v].name for v in cases.observed | cases.partly)
+            & self.split.chain
+        )
+        group = plan(self.split, kind, messages, keep, seen)
+        values, states = cases.values, cases.states[[model.number[v.name] for v in group.known]]
+        noisy = self._noise is not None and kind != BARE
+        if self._noise is not None and noisy:
+            values = np.vstack([values, self._noise[:, chunk.steps(kind)]])
+        evidence = [values, states, np.array(rows)]
+        if backwards:
+            evidence = [np.ascontiguousarray(x[:, ::-1]) for x in evidence]
+        target = out or Store.empty(steps, *group.result_sizes(False))
+        logs, infinite, filled = np.empty(steps), np.empty(steps, bool), -1
+        while filled < 0:
+            machine = group.machine(
+                group.inputs, 1, self._maximise, out is not None, len(cases.values) if noisy else -1
+            )
+            filled = kernel.scan.choose(group.executor, INTERPRETED_TIME * group.work * steps)(
+                *machine, evidence[0], evidence[1], group.watched, evidence[2],
+                *vars(store).values(), *vars(target).values(), used, logs, infinite,
+            )  # fmt: skip
+            if filled < 0:
+                group.lengthen(machine)
+        return group, target, filled, logs, infinite
+
+    def forward(self, chunk: Chunk, incoming: Any) -> Messages:
+        """Compute a chunk's forward messages."""
+        n, rows = self._n, chunk.length + 1
+        store = Store.empty(2 * rows + 1, 2 * n, n * (n + TAIL))
+        store.put(-1, 0, None)
+        store.put(0, 1, incoming)
+        work, used = Messages(store, np.zeros(rows), np.zeros(rows, bool)), 2
+        for kind in chunk.kinds:
+            at = chunk.rows[kind]
+            reads = [at - 1] * kind
+            *_, used, logs, infinite = self._run(
+                chunk, kind, "<" * kind, self._names, [*reads, at], store, store, used
+            )
+            work.logs[at], work.infinite[at] = logs, infinite
+        return work
+
+    def close(self, chunk: Chunk, work: Messages) -> Any:
+        """Add each step's share to its sequence, with the integral of the message that ends it."""
+        self.carried += float(work.logs.sum())
+        logs, infinite, tails = work.logs.copy(), work.infinite.copy(), chunk.tails
+        if len(tails):
+            *_, ends, open_ends = self._run(
+                chunk, BARE, ">", (), [tails, np.arange(len(tails))], work.store
+            )
+            logs[tails] += ends
+            infinite[tails] |= open_ends
+        first = self.timeline.tails.searchsorted(chunk.start)
+        starts = np.append(1, tails[tails < chunk.length] + 1)
+        self.totals[first : first + len(starts)] += np.add.reduceat(logs, starts)
+        self.infinite[first : first + len(starts)] |= np.logical_or.reduceat(infinite, starts)
+        return work.store.get(chunk.length)
+
+    def backward(self, chunk: Chunk, work: Messages, returning: Any) -> Any:
+        """Add a chunk's backward messages. Those that end a sequence are blank."""
+        store, start = work.store, chunk.length + 1
+        if not work.smoothed:
+            store.sides[start + chunk.rows[FIRST] - 1] = 0.0
+            store.put(start + chunk.length, start + 1, returning)
+            if LATER in chunk.kinds:
+                at, before = (
+                    start + chunk.rows[LATER],
+                    tuple(previous(v).name for v in self.split.vectors),
+                )
+                self._run(
+                    chunk, LATER, ">", before, [at, at - 1], store, store, start + 2, backwards=True
+                )
+            work.smoothed = True
+        return store.get(start)
+
+    def moments(
+        self, keep: tuple[str, ...] | None, smooth: bool
+    ) -> Iterator[tuple[Array | slice, Group, Store]]:
+        """Yield steps and their moments: jointly over `keep`, or of each variable."""
+        for chunk, work in self.passes(smooth):
+            bare = keep is not None and set(keep) <= set(self._names)
+            for kind in [BARE] if bare else chunk.kinds:
+                if kind == FIRST and any(name != base(name) for name in keep or ()):
+                    continue
+                at = np.arange(1, chunk.length + 1) if bare else chunk.rows[kind]
+                returning = (
+                    at + chunk.length + 1 if smooth else np.full(len(at), 2 * chunk.length + 2)
+                )
+                signs, reads = {FIRST: (">", []), LATER: ("<>", [at - 1]), BARE: (">>", [at])}[kind]
+                group, out, *_ = self._run(
+                    chunk, kind, signs, keep, [*reads, returning, np.arange(len(at))], work.store
+                )
+                yield (
+                    slice(chunk.start, chunk.start + chunk.length) if bare else chunk.steps(kind),
+                    group,
+                    out,
+                )
+
+    def joint(
+        self, variables: tuple[Variable, ...], smooth: bool
+    ) -> Iterator[tuple[Array | slice, Factor]]:
+        """Yield steps, and the posterior over `variables` at each."""
+        for steps, _, out in self.moments(tuple(v.name for v in variables), smooth):
+            (count, n), weights = out.sides.shape, wrap((), np.ones(len(out.sides)))
+            cov = out.matrices[out.kinds].reshape(count, n, n)
+            yield (
+                steps,
+                Mixture(
+                    variables, weights, out.sides, cov, functools.partial(_single, out.sides, cov)
+                ),
+            )
+
+    def fill(self, values: Array) -> None:
+        """Write the smoothed means into the gaps of `values` (components, steps)."""
+        offsets = self.timeline.model.offsets
+        only_messages = self.split.chain == set(self._names)
+        for steps, group, out in self.moments(self._names if only_messages else None, smooth=True):
+            column = 0
+            for variable in self.split.vectors if only_messages else group.continuous:
+                if variable.name in self.split.chain:
+                    means = out.sides[:, column : column + (variable.dim or 0)].T
+                    seen = values[offsets[variable.name], steps]
+                    values[offsets[variable.name], steps] = np.where(np.isnan(seen), means, seen)
+                column += variable.dim or 0
+
+
+def _single(mean: Array, cov: Array, variables: tuple[Variable, ...]) -> GaussianFactor:
+    return from_moments(variables, np.zeros(len(mean)), mean, cov)

@@ -1,0 +1,278 @@
+"""The numbers behind the posteriors of some sequences: by a repeated plan, or else by unrolling."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from factorlab.algebra.factor import Factor, wrap
+from factorlab.algebra.semirings import LogSumExp
+from factorlab.algebra.variable import Variable
+from factorlab.aliases import STATE, Array
+from factorlab.errors import ImpossibleEvidence, ModelError, RangeError, TooLarge, listing
+from factorlab.inference.exact import JunctionTree
+from factorlab.inference.hybrid import Conditioned, Unrepeatable
+from factorlab.inference.hybrid_beliefs import reduce
+from factorlab.inference.results import Posterior
+from factorlab.inference.sequences.chain import ChainSweep
+from factorlab.inference.sequences.rows import Piece, assemble
+from factorlab.inference.sequences.slices import Template
+from factorlab.inference.sequences.sweep import Timeline
+from factorlab.inference.sequences.tables import TableSweep
+from factorlab.models.data import by_variable, encode_data
+from factorlab.models.dbn import base
+from factorlab.models.evidence import Cases, encode_evidence
+from factorlab.models.summing import log_factors, sum_down_to
+from factorlab.planning.limits import Limits
+
+Path = tuple[Array, Array]  # states (variables, steps) and values (components, steps)
+
+
+class Solution:
+    """Sequences end to end, filtered or smoothed.
+
+    Parameters
+    ----------
+    template : Template
+    data : Cases
+    bounds : (sequences + 1,) int array
+    smooth : bool
+    known : frozenset of int, optional
+        The variables to take as always observed; by default all that are.
+    incoming : pair, optional
+        The table and the Gaussian message that the one sequence goes on from, after its step 0.
+    """
+
+    def __init__(
+        self,
+        template: Template,
+        data: Cases,
+        bounds: Array,
+        smooth: bool,
+        known: frozenset[int] | None = None,
+        incoming: tuple[Any, Any] | None = None,
+    ) -> None:
+        self.template, self.data, self.bounds, self.smooth = template, data, bounds, smooth
+        self._split = split = template.split(data.observed if known is None else known)
+        self._timeline = Timeline(split, template.slice, data, bounds, incoming is not None)
+        self._incoming = incoming or (None, None)
+        self._joints: dict[tuple[Variable, ...], Factor] = {}
+        never = [v.name for v in split.vectors if template.slice.number[v.name] not in data.partly]
+        if split.switches and never and bounds[-1]:
+            raise ModelError(
+                f"the hidden {never[0]!r} depends on the hidden discrete {listing(split.switches)}, "
+                "so its posterior is a mixture that grows with every step. Observe those, or use "
+                "LikelihoodWeighting on the unrolled network"
+            )
+        #: Whether one plan serves every slice. Otherwise the network is unrolled.
+        self.repeats = split.linear and not split.switches
+
+    @cached_property
+    def tables(self) -> TableSweep:
+        """The forward pass over all but the chain."""
+        return TableSweep(self._timeline, incoming=self._incoming[0])
+
+    @cached_property
+    def chain(self) -> ChainSweep:
+        """The forward pass over the chain."""
+        return ChainSweep(self._timeline, incoming=self._incoming[1])
+
+    @cached_property
+    def totals(self) -> Array:
+        """The log evidence of each sequence, unless `require_determined` objects."""
+        totals, filled = np.zeros(len(self.bounds) - 1), self._timeline.filled
+        if self.repeats and not self._split.only_chain:
+            try:
+                totals[filled] += self.tables.totals
+            except Unrepeatable:
+                self.repeats = False
+        if not self.repeats:
+            return np.array([self._unrolled(i).log_evidence for i in range(len(totals))])
+        if self._split.chain:
+            totals[filled] += self.chain.totals
+        if not totals.max(initial=0) < math.inf:
+            raise RangeError("the states or the density of this sequence are beyond float64")
+        return totals
+
+    def require_determined(self) -> None:
+        """Refuse a flat prior that the data do not determine."""
+        possible = self.totals[self._timeline.filled] > -math.inf
+        if self.repeats and self._split.chain and self.chain.infinite[possible].any():
+            raise ModelError(
+                f"the data do not determine {listing(sorted(self._split.chain))}, whose prior is "
+                "flat, so the integral is infinite; give it a proper prior, or observe more"
+            )
+
+    def joint(self, variables: tuple[Variable, ...]) -> Factor:
+        """Return the posterior at every step; with a previous variable, not at a first one."""
+        if variables not in self._joints:
+            self.totals  # noqa: B018 - finds out whether the slices repeat
+            linked = [base(v.name) in self._split.chain for v in variables]
+            if self.repeats and not any(linked):
+                pieces: Iterator[Piece] = self.tables.joint(variables, self.smooth)
+            elif self.repeats and all(linked):
+                pieces = self.chain.joint(variables, self.smooth)
+            else:
+                pieces = self._joint_by_unrolling(variables)
+            self._joints[variables] = assemble(variables, list(pieces), int(self.bounds[-1]))
+        return self._joints[variables]
+
+    def outgoing(self) -> tuple[Any, Any, float]:
+        """Return the two messages after the last step, and the log weight that is in neither."""
+        table = None if self._split.only_chain else self.tables.last
+        return (
+            (table, self.chain.last, self.chain.carried)
+            if self._split.chain
+            else (table, None, 0.0)
+        )
+
+    def alone(self, sequence: int) -> "Solution":
+        """Return the solution of one of the sequences."""
+        if len(self.bounds) == 2:
+            return self
+        steps, model = slice(*self.bounds[sequence : sequence + 2]), self.template.slice
+        data = Cases.of(self.data.states[:, steps].copy(), self.data.values[:, steps].copy(), model)
+        return Solution(self.template, data, np.array([0, data.states.shape[1]]), self.smooth)
+
+    def factors(self) -> list[Factor]:
+        """Return the tables of one sequence over its hidden discrete variables, in logs."""
+        engine = self._engine(self._steps)
+        model, cases = (
+            engine.snapshot,
+            encode_evidence(engine.snapshot, *self._evidence(0, self._steps)),
+        )
+        if model.offsets:
+            solved = Conditioned(reduce(engine, cases), cases, moments=False)
+            model, cases = solved.inner.snapshot, solved.cases
+        logs = log_factors(model, cases, range(len(model.factors)))
+        return [
+            wrap((), np.zeros(()), LogSumExp),
+            *sum_down_to(logs, model.number, Limits(), "auto"),
+        ]
+
+    def draw(self, n: int, rng: "np.random.Generator") -> list[Path]:
+        """Draw `n` paths of one possible sequence."""
+        self.totals  # noqa: B018
+        if not self.repeats:
+            drawn = self._unrolled(0).sample(n, rng)
+            rows = encode_data(self._engine(self._steps).snapshot, drawn)[0]
+            return [
+                self._fold(states, values)
+                for states, values in zip(rows.states.T, rows.values.T, strict=True)
+            ]
+        values = self.data.values[None].repeat(n, 0)
+        for target in values if self._split.chain else ():
+            factors: Any = [
+                [f for node in nodes for f in node.factors or ()]
+                for nodes in self._split.chain_nodes
+            ]
+            height = max(sum(factor.rows.shape[-2] for factor in each) for each in factors)
+            ChainSweep(self._timeline, noise=rng.normal(size=(height, self._steps))).fill(target)
+        states = TableSweep(self._timeline, tracing=True).trace_back(values, rng) if n else []
+        return list(zip(states, values, strict=True))
+
+    def best(self, k: int) -> list[tuple[float, Path]]:
+        """Return up to `k` possible paths of one sequence with their log weights, best first."""
+        if self.repeats and k == 1:
+            with contextlib.suppress(Unrepeatable):
+                return self._viterbi()
+        engine, evidence, soft = self._engine(self._steps), *self._evidence(0, self._steps)
+        try:
+            found = engine.top_k(k, evidence, soft)
+        except ImpossibleEvidence:
+            return []
+        rows = [
+            encode_evidence(engine.snapshot, evidence | best.assignment, None) for best in found
+        ]
+        return [
+            (best.log_prob, self._fold(row.states[:, 0], row.values[:, 0]))
+            for best, row in zip(found, rows, strict=True)
+        ]
+
+    def _viterbi(self) -> list[tuple[float, Path]]:
+        tables, values = TableSweep(self._timeline, maximise=True), self.data.values[None].copy()
+        score = float(tables.totals.sum())
+        if self._split.chain:
+            self.chain = ChainSweep(self._timeline, maximise=True)
+            score += float(self.chain.totals.sum())
+            if score > -math.inf and self.chain.infinite.any():
+                self.require_determined()
+            self.chain.fill(values[0])
+        return (
+            [(score, (tables.trace_back(values, None)[0], values[0]))] if score > -math.inf else []
+        )
+
+    # What follows works on the unrolled network.
+
+    @property
+    def _steps(self) -> int:
+        return int(self.bounds[-1])
+
+    def _engine(self, steps: int) -> JunctionTree:
+        template = self.template
+        return JunctionTree(
+            template.dbn.unroll(steps),
+            executor=template.executor,
+            max_flops=template.limits.max_flops,
+        )
+
+    def _evidence(self, start: int, stop: int) -> tuple[dict[str, Any], dict[str, Factor]]:
+        """Return the hard and the soft evidence of some steps, for the unrolled network."""
+        model, data, evidence, soft = self.template.slice, self.data, {}, {}
+        for variable, column in zip(
+            model.shown, by_variable(model, data.states, data.values), strict=True
+        ):
+            for t, cell in enumerate(column[start:stop]):
+                evidence[f"{variable.name}@{t}"] = (
+                    (*variable.states, None)[cell] if variable.discrete else cell
+                )
+        if data.likelihoods is not None:
+            logs = np.broadcast_to(
+                data.likelihoods.logs(), (len(data.likelihoods.cells), self._steps)
+            )
+            for v, table in zip(
+                data.weighted, np.split(logs, data.likelihoods.starts[1:-1]), strict=True
+            ):
+                for t, cells in enumerate(table.T[start:stop]):
+                    name = f"{model.variables[v].name}@{t}"
+                    soft[name] = wrap(
+                        (Variable(name, model.variables[v].states),), cells, LogSumExp
+                    )
+        return evidence, soft
+
+    def _unrolled(self, sequence: int, steps: int | None = None) -> Posterior:
+        """Return the posterior of a sequence, or of its first `steps`."""
+        start, stop = self.bounds[sequence : sequence + 2].tolist()
+        stop = stop if steps is None else start + steps
+        if self._timeline.start:
+            raise ModelError(
+                "these steps cannot be solved one at a time; smooth the whole sequence"
+            )
+        try:
+            return self._engine(stop - start).infer(*self._evidence(start, stop))
+        except TooLarge as error:
+            if not self._split.switches:
+                raise
+            raise ModelError(
+                f"the gaps make a mixture that is too large to be exact: {error}"
+            ) from None
+
+    def _joint_by_unrolling(self, variables: tuple[Variable, ...]) -> Iterator[Piece]:
+        lags = [(base(v.name), v.name != base(v.name)) for v in variables]
+        for i, (start, stop) in enumerate(itertools.pairwise(self.bounds.tolist())):
+            whole = self._unrolled(i) if self.smooth and self.totals[i] > -math.inf else None
+            for t in range(
+                any(lag for _, lag in lags), stop - start if self.totals[i] > -math.inf else 0
+            ):
+                posterior = whole or self._unrolled(i, t + 1)
+                yield start + t, posterior.marginal([f"{name}@{t - lag}" for name, lag in lags])
+
+    def _fold(self, states: Array, values: Array) -> Path:
+        """Turn one case of the unrolled network into a path."""
+        model, steps = self.template.slice, self._steps
+        shown = states[: steps * len(model.shown)].reshape(steps, len(model.shown))
+        return shown.T.astype(STATE), values.reshape(steps, model.components).T

@@ -1,0 +1,154 @@
+"""Filtering and fixed-lag smoothing one step at a time, in constant memory."""
+
+import collections
+import math
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from factorlab.algebra.factor import Factor
+from factorlab.errors import EvidenceError, ImpossibleEvidence, ModelError, listing
+from factorlab.inference.sequences.rows import select
+from factorlab.inference.sequences.slices import Template
+from factorlab.inference.sequences.solution import Solution
+from factorlab.models.data import concatenate
+from factorlab.models.evidence import (
+    Cases,
+    Evidence,
+    Soft,
+    check_count,
+    encode_evidence,
+    with_logs,
+)
+from factorlab.models.model import Names
+
+
+class Step(NamedTuple):
+    """A step's evidence, and the messages that leave it."""
+
+    cases: Cases
+    messages: tuple[Any, Any]
+    log_weight: float  # of the chain so far, without the integral of its message
+
+
+class StepPosterior:
+    """A dynamic network at one step of a stream. Its factors have no axis of steps."""
+
+    exact = True
+
+    def __init__(self, stream: "Stream", before: Step | None, window: list[Cases]) -> None:
+        self._template, self._pinned, self._before, self._window = (
+            stream.template,
+            stream.pinned,
+            before,
+            window,
+        )
+
+    @cached_property
+    def solution(self) -> Solution:
+        """The window smoothed, going on from the step before it."""
+        before, model = self._before, self._template.slice
+        window = concatenate(model, self._window)
+        interface = {model.number[v.name] for v in self._template.interface}
+        known = window.observed.difference(interface) | self._pinned
+        data = window if before is None else concatenate(model, [before.cases, *self._window])
+        bounds = np.array([0, data.states.shape[1]])
+        return Solution(
+            self._template, data, bounds, len(self._window) > 1, known, before and before.messages
+        )
+
+    @property
+    def log_evidence(self) -> float:
+        """The log-likelihood of the stream up to the latest step that this posterior has seen."""
+        self.solution.require_determined()
+        return float(self.solution.totals[0]) + (self._before.log_weight if self._before else 0.0)
+
+    def marginal(self, *names: Names) -> Factor:
+        """Return the joint posterior of the named variables, which may include ``prev(name)``."""
+        variables = self._template.look_up(names)
+        if self._before is None and any(
+            v.name not in self._template.slice.number for v in variables
+        ):
+            raise EvidenceError("the first step has no previous one")
+        return select(self.solution.joint(variables), int(self._before is not None))
+
+    def marginals(self) -> dict[str, Factor]:
+        """Return the posterior of each variable that the step misses."""
+        template, observed = self._template, self._window[0].observed
+        hidden = [v.name for i, v in enumerate(template.slice.shown) if i not in observed]
+        return {name: self.marginal(name) for name in hidden if name not in template.opaque}
+
+
+class Stream:
+    """Takes a sequence step by step. Get one from `ForwardBackward.stream`.
+
+    In a network with both kinds of variable, an observed continuous variable that links slices
+    must be observed at every step if it is at the first. So must the switches of a hidden one.
+    """
+
+    def __init__(self, template: Template, lag: int) -> None:
+        check_count(lag, "lag", 0)
+        self.template, self.pinned = template, frozenset[int]()
+        self._lag = lag
+        self._steps: collections.deque[Step] = collections.deque(maxlen=lag + 2)
+
+    def update(
+        self,
+        evidence: Evidence | None = None,
+        soft: Soft | None = None,
+        log_soft: Soft | None = None,
+    ) -> StepPosterior:
+        """Take one step's evidence, as `JunctionTree.infer` does, and return the filtered posterior.
+
+        Raises
+        ------
+        ImpossibleEvidence
+            If the step has probability zero. After any error the stream is as it was.
+        """
+        model = self.template.slice
+        cases = encode_evidence(model, evidence, with_logs(model, soft, log_soft))
+        before = self._steps[-1] if self._steps else None
+        if before is None:
+            self.pinned = self._pin(cases)
+        if not self.pinned <= cases.observed:
+            names = [model.variables[v].name for v in sorted(self.pinned - cases.observed)]
+            raise ModelError(f"a stream needs {listing(names)} at every step; smooth takes gaps")
+        posterior = StepPosterior(self, before, [cases])
+        solution = posterior.solution
+        if solution.totals[0] == -math.inf:
+            raise ImpossibleEvidence("this step has probability zero, given the earlier ones")
+        if not solution.repeats:
+            raise ModelError(
+                "these steps cannot be solved one at a time; smooth the whole sequence"
+            )
+        *messages, log_weight = solution.outgoing()
+        self._steps.append(
+            Step(
+                cases,
+                (messages[0], messages[1]),
+                log_weight + (before.log_weight if before else 0.0),
+            )
+        )
+        return posterior
+
+    def lagged(self) -> StepPosterior:
+        """Return the posterior of the step `lag` steps back, or of the first, given all so far."""
+        if not self._steps:
+            raise EvidenceError("the stream has had no step yet")
+        steps = list(self._steps)
+        before = steps.pop(0) if len(steps) > self._lag + 1 else None
+        return StepPosterior(self, before, [step.cases for step in steps])
+
+    def _pin(self, cases: Cases) -> frozenset[int]:
+        """Choose the variables of the interface that stay out of the message."""
+        model = self.template.slice
+        interface = {model.number[v.name] for v in self.template.interface}
+        vectors = {v for v in interface if not model.variables[v].discrete}
+        pinned = interface & model.inputs
+        if (
+            any(v.discrete and i not in model.inputs for i, v in enumerate(model.shown))
+            or self.template.opaque
+        ):
+            pinned |= cases.observed & (vectors if vectors <= cases.observed else interface)
+        return frozenset(pinned)
