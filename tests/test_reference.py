@@ -10,30 +10,75 @@ from conftest import SHARED
 from numpy.testing import assert_allclose
 
 import factorlab as fl
+from factorlab.cpds.softmax import Softmax
 
 _INDEX = SHARED / "formats/expected.json"
 EXPECTED = json.loads(_INDEX.read_text()) if _INDEX.exists() else {}
+STATIC = [
+    "asia",
+    "cg_random_1",
+    "cg_small_variance",
+    "discrete_random_1",
+    "hierarchical_mixture_of_experts",
+    "incinerator",
+    "linear_gaussian_1",
+    "mixture_of_experts",
+    "sprinkler",
+]
 
 
 def close(found, expected):
     assert_allclose(found, expected, rtol=1e-8, atol=1e-9)
 
 
+def reference_cpd(cpd, dim=None):
+    """Turn a reference `cpd` into a CPD. `dim` is the node's, which only an input needs."""
+    match cpd["type"]:
+        case "tabular":
+            return fl.Tabular(cpd["table"])
+        case "gaussian":
+            return fl.Gaussian(cpd["mean"], cpd["cov"], cpd.get("weights"))
+        case "softmax":
+            return Softmax(cpd["weights"], cpd["bias"])
+        case "root":
+            return fl.Input(dim)
+    raise ValueError(f"no CPD for the type {cpd['type']!r}")
+
+
+def reference_network(nodes):
+    net = fl.BayesNet()
+    for node in nodes:
+        cpd = reference_cpd(node["cpd"], node.get("dim"))
+        net.add(node["name"], cpd, node["parents"], node.get("states"))
+    return net
+
+
+def same_distribution(found, expected):
+    """Compare with a table, or with a dict that holds a table or moments."""
+    if not isinstance(expected, dict):
+        close(found.values, expected)
+    elif "table" in expected:
+        close(found.values, expected["table"])
+    else:
+        close(found.mean, expected["mean"])
+        close(found.cov, expected["cov"])
+
+
 @each_engine
-@pytest.mark.parametrize("name", ["asia", "sprinkler", "discrete_random_1"])
+@pytest.mark.parametrize("name", STATIC)
 def test_static_cases(shared, make, name):
-    case, net = json.loads((shared / f"reference/{name}.json").read_text()), fl.BayesNet()
-    for node in case["nodes"]:
-        net.add(node["name"], fl.Tabular(node["cpd"]["table"]), node["parents"])
-    engine = make(net)
+    case = json.loads((shared / f"reference/{name}.json").read_text())
+    engine = make(reference_network(case["nodes"]))
     for query in case["queries"]:
         post = engine.infer(query["evidence"], query.get("soft"))
         close(post.log_evidence, query["log_evidence"])
         for joint in query.get("joints", []):
-            close(post.marginal(*joint["nodes"]).values, joint["table"])
-        assert post.marginals().keys() == query["marginals"].keys()
+            same_distribution(post.marginal(*joint["nodes"]), joint)
         for key, expected in query["marginals"].items():
-            close(post.marginal(key).values, expected)
+            same_distribution(post.marginal(key), expected)
+        assert post.marginals().keys() == query["marginals"].keys()
+        for key, found in post.marginals().items():
+            same_distribution(found, query["marginals"][key])
         if "mpe" in query:
             best = engine.mpe(query["evidence"], query.get("soft"))
             close(best.log_prob, query["mpe_log_prob"])
