@@ -13,8 +13,12 @@ from factorlab.algebra.variable import Variable
 from factorlab.cpds.base import CPD
 from factorlab.cpds.flat import Flat
 from factorlab.cpds.gaussian import Gaussian
+from factorlab.cpds.glm import GLM
 from factorlab.cpds.input import Input
+from factorlab.cpds.mlp import MLP
+from factorlab.cpds.softmax import Softmax
 from factorlab.cpds.tabular import Tabular
+from factorlab.cpds.tree import Split, Tree
 from factorlab.errors import (
     Error,
     EvidenceError,
@@ -31,6 +35,7 @@ from factorlab.inference.planner import plan
 from factorlab.inference.results import BatchPosterior, Explanation, Posterior
 from factorlab.inference.sequences.engine import ForwardBackward
 from factorlab.inference.sequences.results import SequencePosterior
+from factorlab.inference.weighting import LikelihoodWeighting
 from factorlab.io import load, load_evidence
 from factorlab.models.bayes_net import BayesNet
 from factorlab.models.dbn import DBN, prev
@@ -45,6 +50,8 @@ __version__ = "0.1.0"
 __all__ = [
     "CPD",
     "DBN",
+    "GLM",
+    "MLP",
     "BatchPosterior",
     "BayesNet",
     "Engine",
@@ -61,6 +68,7 @@ __all__ = [
     "ImpossibleEvidence",
     "Input",
     "JunctionTree",
+    "LikelihoodWeighting",
     "MarkovNet",
     "Mixture",
     "ModelError",
@@ -69,8 +77,11 @@ __all__ = [
     "RangeError",
     "Semiring",
     "SequencePosterior",
+    "Softmax",
+    "Split",
     "Tabular",
     "TooLarge",
+    "Tree",
     "Variable",
     "VariableElimination",
     "contract",
