@@ -110,7 +110,7 @@ class TableSweep(Sweep[Messages]):
         """Compute a chunk's forward messages."""
         parts = {kind: self._part(chunk, kind) for kind in chunk.kinds}
         messages = np.empty((2, chunk.length + 1, self._cells))
-        messages[:, 0] = 0.0 if incoming is None else incoming
+        messages[:, 0] = [[1.0], [0.0]] if incoming is None else incoming
         for kind, part in parts.items():
             rows = chunk.rows[kind]
             self._scan(part, kind).run(part.states, part.given, messages, rows - 1, rows)
