@@ -21,7 +21,7 @@ def _tree(n, parent):
 
 
 def grow(title, models):
-    """Measure each model, made with its evidence by ``build(size)``, at one size and ten times it."""
+    """Measure each model at a size and ten times it; ``build(size)`` makes it and evidence."""
     table = Table(title, "Model", "Size", "New engine, ms", "Warm, ms", "Peak, MB")
     for name, (size, build) in models.items():
         rows = []

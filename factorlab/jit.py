@@ -66,7 +66,7 @@ class Kernel(Generic[P, R]):
         """The compiled function."""
         return compile_function(self.interpreted, self._uses(), **self._options)
 
-    def choose(self, executor: str, seconds: float) -> Callable[P, R]:
+    def choose(self, executor: str, seconds: float) -> Callable[..., R]:
         """Return the function that `executor` asks for, given its time when it is interpreted."""
         if executor == "compiled" or (executor == "auto" and worthwhile(seconds)):
             return self.compiled

@@ -289,8 +289,8 @@ class Conditioned:
         """Return continuous values (components, n) for discrete states (variables, n).
 
         There is one case, or there are n. The values are draws, or without `rng` the modes. To
-        draw, add each row's own noise to its right-hand side, and take the means. `known` are values
-        to keep, by default the observed ones.
+        draw, add each row's own noise to its right-hand side, and take the means. `known` are
+        values to keep, by default the observed ones.
         """
         model, n, given = self.model, states.shape[1], self._given.values
         given = given if given.shape[1] == n else given.repeat(n, 1)

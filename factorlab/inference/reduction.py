@@ -142,7 +142,9 @@ class Reduction:
             d = variable.dim or 0
             if self.model.number[variable.name] not in observed:
                 mean, cov = slice(at, at + d), slice(cell, cell + d * d)
-                place = ((..., mean), (..., cov), (*lead, d, d)) if lead else (mean, cov, (d, d))
+                place: Place = (
+                    ((..., mean), (..., cov), (*lead, d, d)) if lead else (mean, cov, (d, d))
+                )
                 parts.append((variable.name, (variable,), place))
             at, cell = at + d, cell + d * d
         return parts

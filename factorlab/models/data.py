@@ -75,7 +75,8 @@ def _join(sequences: list[Any]) -> tuple[Any, list[int]] | None:
         return pd.concat(sequences, ignore_index=True), list(map(len, sequences))
     if set(map(type, sequences)) != {dict} or len(set(map(tuple, sequences))) > 1:
         return None
-    joined, lengths = {}, set()
+    joined: dict[str, Any] = {}
+    lengths = set()
     for name in sequences[0]:
         columns = [data[name] for data in sequences]
         if set(map(type, columns)) == {list}:

@@ -177,7 +177,8 @@ class Scan:
             if out in needed or {*scopes[a], *scopes[b]} - {*scopes[out]}:
                 needed |= {a, b}
 
-        stages, lists, matrices = [], [], [np.empty(0)]
+        lists: list[Array] = []
+        stages, matrices = [], [np.empty(0)]
         for out, *operands in contractions:
             a, b = sorted(operands, key=fixed.__contains__)
             kind, height, ends, terms, matrix = self._stage(scopes, out, a, b, fixed)

@@ -35,7 +35,8 @@ def from_logs(logs: Array, out: Array) -> Array:
 def relative_logs(wide: Array) -> Array:
     """Return the logs of wide floats (2, rows, cells), each row less about its largest."""
     tops = wide[1].max(1, initial=LOWEST)
-    return log(wide[0]) + LOG2 * (wide[1] - tops[:, None])
+    logs: Array = log(wide[0]) + LOG2 * (wide[1] - tops[:, None])
+    return logs
 
 
 @inlined

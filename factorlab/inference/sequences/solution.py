@@ -65,8 +65,8 @@ class Solution:
         if split.switches and never and bounds[-1]:
             raise ModelError(
                 f"the hidden {never[0]!r} depends on the hidden discrete {listing(split.switches)}, "
-                "so its posterior is a mixture that grows with every step. Observe those, or use "
-                "LikelihoodWeighting on the unrolled network"
+                "so its posterior is a mixture that grows with every step. Observe those, or "
+                "use LikelihoodWeighting on the unrolled network"
             )
         #: Whether one plan serves every slice. Otherwise the network is unrolled.
         self.repeats = split.linear and not split.switches
@@ -172,7 +172,9 @@ class Solution:
             ]
             height = max(sum(factor.rows.shape[-2] for factor in each) for each in factors)
             ChainSweep(self._timeline, noise=rng.normal(size=(height, self._steps))).fill(target)
-        states = TableSweep(self._timeline, tracing=True).trace_back(values, rng) if n else []
+        if not n:
+            return []
+        states = TableSweep(self._timeline, tracing=True).trace_back(values, rng)
         return list(zip(states, values, strict=True))
 
     def best(self, k: int) -> list[tuple[float, Path]]:

@@ -99,7 +99,7 @@ class Stream:
         soft: Soft | None = None,
         log_soft: Soft | None = None,
     ) -> StepPosterior:
-        """Take one step's evidence, as `JunctionTree.infer` does, and return the filtered posterior.
+        """Take one step's evidence, as `JunctionTree.infer` does; return the filtered posterior.
 
         Raises
         ------

@@ -88,7 +88,7 @@ class TableSweep(Sweep[Messages]):
         """Return the scan of a part, which its reduction remembers."""
         reduction, cases, split = part.solved.reduction, part.solved.cases, self.split
         key = "scan", backwards, self._maximise, self._tracing, cases.partly, cases.weighted
-        if (scan := reduction.cache.get(key)) is None:
+        if key not in reduction.cache:
             model = reduction.inner.snapshot
             constants = model.factors
             if self._maximise and len(model.shown) < len(model.variables):
@@ -97,14 +97,15 @@ class TableSweep(Sweep[Messages]):
             varying = [*model.varying, *((model.variables[v],) for v in cases.weighted)]
             before = [previous(v) for v in split.states] if kind == LATER else None
             ends = (split.states, before or []) if backwards else (before, split.states)
-            seen = (
+            observed, partly = (
                 [model.variables[v].name for v in group] for group in (cases.observed, cases.partly)
             )
             options = self._maximise, self._tracing, split.limits, split.executor
-            scan = reduction.cache[key] = Scan(
-                constants, varying, *ends, next(seen), next(seen), *options
+            reduction.cache[key] = Scan(
+                constants, varying, ends[0], ends[1], observed, partly, *options
             )
-        return scan  # type: ignore[no-any-return]
+        scan: Scan = reduction.cache[key]
+        return scan
 
     def forward(self, chunk: Chunk, incoming: Any) -> Messages:
         """Compute a chunk's forward messages."""
