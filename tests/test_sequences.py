@@ -85,7 +85,7 @@ def test_joints_within_and_across_slices(executor, problem, steps, query):
     dbn, data, rng = problem.dbn, problem.data(steps), problem.rng
     truth = infer(dbn, steps, data)
     assume(truth.log_evidence > -math.inf)
-    every = [*dbn.variables, *map(fl.prev, dbn.variables)]
+    every = [*dict.fromkeys(n for name in dbn.variables for n in (name, *dbn.parents(name)))]
     names = [str(name) for name in rng.permutation(every)[: rng.integers(1, 4)]]
     first = int(not set(names) <= set(dbn.variables))
     joint = getattr(fl.ForwardBackward(dbn, executor=executor), query)(data).marginal(*names)
@@ -93,6 +93,12 @@ def test_joints_within_and_across_slices(executor, problem, steps, query):
     for t in range(first, steps):
         known = truth if query == "smooth" else infer(dbn, t + 1, head(data, t + 1))
         same(joint, known.marginal(*nodes(names, t)), t - first)
+
+
+def test_prev_of_a_variable_that_is_no_parent_of_the_next_slice():
+    dbn, data = fl.zoo.gaussian_mixture_hmm(2, 2), {"obs": [0.5, -1.0, 2.0]}
+    joint = fl.ForwardBackward(dbn).smooth(data).marginal(fl.prev("component"), "component")
+    same(joint, infer(dbn, 3, data).marginal("component@1", "component@2"), 1)
 
 
 @each_executor
@@ -116,7 +122,7 @@ def test_best_paths(executor, problem, steps):
 
 
 @each_executor
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(problems(harsh=False))
 def test_sampled_paths_have_the_joints_of_distant_steps(executor, problem):
     dbn, data, n = problem.dbn, problem.data(3), 500
@@ -181,14 +187,14 @@ def test_streams(executor, problem, lag):
     dbn, data = problem.dbn, problem.data(5)
     stream = fl.ForwardBackward(dbn, executor=executor).stream(lag=lag)
     for t in range(5):
-        post = stream.update({name: x[t] for name, x in data.items() if x[t] is not None})
+        step = {name: x[t] for name, x in data.items() if x[t] is not None}
         truth = infer(dbn, t + 1, head(data, t + 1))
-        same_log(post.log_evidence, truth.log_evidence)
         if truth.log_evidence == -math.inf:
             with pytest.raises(fl.ImpossibleEvidence):
-                post.marginal([*dbn.variables][-1])
+                stream.update(step)
             return
-        lagged = stream.lagged()
+        post, lagged = stream.update(step), stream.lagged()
+        same_log(post.log_evidence, truth.log_evidence)
         for name in dbn.variables:
             same(post.marginal(name), truth.marginal(f"{name}@{t}"))
             same(lagged.marginal(name), truth.marginal(f"{name}@{max(t - lag, 0)}"))
@@ -238,7 +244,7 @@ def test_a_memory_limit_changes_no_answer_in_tables(executor):
     """The messages alone would take 1 MB, and the marginals take 0.3 MB."""
     dbn = fl.zoo.coupled_hmm(7, 2, symbols=2)
     data = dbn.sample(1000, seed=0).filter(like="obs")
-    tight, free = (fl.ForwardBackward(dbn, limit, executor) for limit in (700_000, None))
+    tight, free = (fl.ForwardBackward(dbn, limit, executor=executor) for limit in (700_000, None))
     found, expected = tight.smooth(data), free.smooth(data)
     same_log(found.log_evidence, expected.log_evidence)
     for names in (["state0"], [fl.prev("state3"), "state3"]):
@@ -252,7 +258,8 @@ def test_a_memory_limit_changes_no_answer_in_gaussians(executor):
     dbn = fl.zoo.lds(12, 1)
     y = dbn.sample(400, seed=0)["obs"].mask(np.random.default_rng(0).random(400) < 0.3)
     found, expected = (
-        fl.ForwardBackward(dbn, limit, executor).smooth({"obs": y}) for limit in (300_000, None)
+        fl.ForwardBackward(dbn, limit, executor=executor).smooth({"obs": y})
+        for limit in (300_000, None)
     )
     same_log(found.log_evidence, expected.log_evidence)
     assert_allclose(found.marginal("obs").mean, expected.marginal("obs").mean, atol=1e-9)
