@@ -5,7 +5,7 @@ import platform
 import time
 
 import factorlab as fl
-from benchmarks import discrete, gaussian, networks, scaling
+from benchmarks import discrete, gaussian, networks, scaling, sequences
 
 JOBS = {
     job.__name__: job
@@ -13,6 +13,8 @@ JOBS = {
         *(discrete.marginals, discrete.mpe, discrete.batch, discrete.load, discrete.beyond),
         *(scaling.growth, scaling.startup),
         *(gaussian.gaussian, gaussian.gaussian_growth, gaussian.incinerator),
+        *(sequences.hmm, sequences.kalman, sequences.nile, sequences.many),
+        *(sequences.factorial, sequences.stream, sequences.long),
     )
 }
 

@@ -15,7 +15,7 @@ from factorlab.planning.program import Goal, Program, Request
 
 MAX_FLOPS = 1e12
 MOST_AXES = 56
-ALWAYS_FITS = 1 << 22  # bytes; not worth asking the operating system about
+ALWAYS_FITS = 1 << 26  # bytes; not worth asking the operating system about
 # What a slice costs besides its arithmetic, in multiply-adds.
 SLICE_OVERHEAD, INSTRUCTION_OVERHEAD = 1e6, 5e3
 ADVICE = (
