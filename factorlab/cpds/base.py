@@ -49,6 +49,10 @@ class CPD(abc.ABC):
         """
         return Variable(name, dim=self.dim) if states is None else Variable(name, states)
 
+    def bind(self, child: Variable, parents: Sequence[Variable]) -> "CPD":
+        """Return the CPD that a model keeps for this family: itself, unless it reads labels."""
+        return self
+
     def factors(self, child: Variable, parents: Sequence[Variable]) -> list[Factor] | None:
         """Return factors whose product is the distribution, or None if they depend on evidence.
 

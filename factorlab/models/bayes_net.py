@@ -98,6 +98,7 @@ class BayesNet(Model):
 
     def add_variable(self, child: Variable, cpd: CPD, parents: Sequence[Variable]) -> None:
         """Do the work of `add` without its checks, for a reader that has made its own."""
+        cpd = cpd.bind(child, parents)
         self._nodes[child.name] = Node(child, tuple(parents), cpd, cpd.factors(child, parents))
         self._variables[child.name], self._cpds[child.name] = child, cpd
 
