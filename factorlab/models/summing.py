@@ -1,5 +1,6 @@
 """One case's factors, with some variables summed out before the others are maximised."""
 
+import math
 from collections.abc import Collection, Iterable
 
 import numpy as np
@@ -41,8 +42,14 @@ def sum_down_to(
 ) -> list[Factor]:
     """Sum out each connected group of the variables that are not `free`."""
     scopes, summed = [factor.names for factor in factors], []
-    for group in components(scopes, free):
-        keep = dict.fromkeys(name for i in group for name in scopes[i] if name in free)
+    groups = components(scopes, free)
+    keeps = [
+        {v.name: v.size for i in group for v in factors[i].variables if v.name in free}
+        for group in groups
+    ]
+    cells = [math.prod(k.values()) for g, k in zip(groups, keeps, strict=True) if len(g) > 1]
+    limits.require(8 * min(sum(cells), 10**300), "summing out the other variables first")
+    for group, keep in zip(groups, keeps, strict=True):
         if len(group) == 1 and len(keep) == len(scopes[group[0]]):
             summed.append(factors[group[0]])
         else:
