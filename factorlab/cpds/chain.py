@@ -3,8 +3,6 @@
 import math
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
 from factorlab.algebra.factor import Factor, wrap
 from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import math
-import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from factorlab.algebra.gaussian.factor import GaussianFactor
 from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array
 from factorlab.cpds.base import CPD, States, parameter, require_observed
-from factorlab.cpds.gates import Gate, add_noise, check_noise, noisy_log_prob
+from factorlab.cpds.gates import Gate, add_noise, check_noise, check_number, noisy_log_prob
 from factorlab.cpds.gaussian import Gaussian
 from factorlab.errors import EvidenceError, ModelError, TooLarge
 
@@ -48,10 +47,8 @@ class Deterministic(CPD):
     ) -> None:
         if not callable(function) and not isinstance(function, Mapping):
             raise ModelError(f"Deterministic needs a function or a mapping, not {function!r}")
-        if not isinstance(noise, numbers.Real):
-            raise ModelError(f"noise must be one number, not {noise!r}")
         self._function = function if callable(function) else dict(function)
-        self._noise, self._dim = float(noise), dim
+        self._noise, self._dim = check_number(noise), dim
         self._family: tuple[Variable, ...] = ()
         self._table: Array | None = None  # the results, if all parents are discrete
 
@@ -198,7 +195,9 @@ class Deterministic(CPD):
                 if not child.discrete and any(map(math.isnan, encoded[-1])):
                     raise EvidenceError(f"{result!r} is no number")
             except EvidenceError as error:
-                raise ModelError(f"the function of {child.name!r} at {arguments}: {error}") from None
+                raise ModelError(
+                    f"the function of {child.name!r} at {arguments}: {error}"
+                ) from None
         if child.discrete:
             return np.array(encoded, np.int64)
         return np.array(encoded, float).reshape(-1, child.dim or 0)

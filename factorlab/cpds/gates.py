@@ -42,9 +42,8 @@ class Gate(CPD):
     def __init__(self, kind: str, noise: float = 0.0) -> None:
         if kind not in KINDS:
             raise ModelError(f"a gate is one of {listing(KINDS)}, not {kind!r}")
-        if not isinstance(noise, numbers.Real):
-            raise ModelError(f"noise must be one number, not {noise!r}")
-        self._kind, self._noise = kind, float(noise)
+        self._kind: str = kind
+        self._noise: float = check_number(noise)
         self._true_first: frozenset[int] = frozenset()  # places among the parents; -1 the child
 
     @property
@@ -107,6 +106,13 @@ class Gate(CPD):
 
     def __repr__(self) -> str:
         return f"Gate({self._kind!r}, noise={self._noise:g})"
+
+
+def check_number(noise: object) -> float:
+    """Refuse a `noise` that is not one number."""
+    if not isinstance(noise, numbers.Real):
+        raise ModelError(f"noise must be one number, not {noise!r}")
+    return float(noise)
 
 
 def check_noise(child: Variable, noise: float) -> None:

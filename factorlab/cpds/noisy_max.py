@@ -105,7 +105,7 @@ class NoisyMax(CPD):
         """Return the log probabilities (cases,), as sums of positive terms."""
         level = self._level(value)
         below, reached = np.zeros(len(value)), np.full(len(value), -np.inf)
-        for rows, states in zip(self._rising, [0, *parents], strict=True):
+        for rows, states in zip(self._rising, [np.zeros_like(level), *parents], strict=True):
             under = log(np.hstack([np.zeros((len(rows), 1)), rows.cumsum(1)]))
             first = below + log(rows)[states, level]
             reached = np.logaddexp(reached + under[states, level + 1], first)

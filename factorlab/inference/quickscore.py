@@ -9,9 +9,8 @@ import numpy as np
 
 from factorlab.algebra import traceback
 from factorlab.algebra.factor import Factor, as_names, wrap
-from factorlab.algebra.semirings import SumProduct, log
+from factorlab.algebra.semirings import SumProduct
 from factorlab.algebra.solver import ExecutorName, Solver, check_executor
-from factorlab.algebra.tables import Tables
 from factorlab.algebra.traceback import Scored
 from factorlab.algebra.variable import Variable, look_up
 from factorlab.aliases import STATE, Array, Scope
@@ -20,7 +19,7 @@ from factorlab.cpds.noisy_or import log_either, log_not
 from factorlab.inference.beliefs import Beliefs
 from factorlab.inference.engine import TIE, Engine
 from factorlab.inference.exact import VariableElimination
-from factorlab.inference.two_layer import TwoLayers, refusal
+from factorlab.inference.two_layer import Chains, TwoLayers, refusal
 from factorlab.models.cache import remembered
 from factorlab.models.evidence import Cases
 from factorlab.models.model import Model
@@ -71,19 +70,16 @@ class Quickscore(Engine):
 
     @remembered
     @collector_paused
-    def solver(self, opened: Scope, keep: Scope, goal: Goal) -> tuple[Array, Solver]:
-        """Return the variables that the `opened` findings involve, and a solver that weighs them."""
-        members, problem, tables, order = self.layers.chains(opened, keep)
-        self.limits.require_result(problem)
-        request = Request(goal, weighted=tuple(range(len(members))))
-        program = fit(search(problem, order or "auto"), request, self.limits)
-        return members, Solver(program, tables, SumProduct, self.executor)
+    def solver(self, opened: Scope, keep: Scope, goal: Goal) -> tuple[Chains, Solver]:
+        """Return the chains of the `opened` findings, and their solver for `goal`."""
+        chains = self.layers.chains(opened, keep, widen=goal is not Goal.PICKS)
+        self.limits.require_result(chains.problem)
+        request = Request(goal, weighted=tuple(range(len(chains.members) + len(opened))))
+        program = fit(search(chains.problem, chains.order or "auto"), request, self.limits)
+        return chains, Solver(program, chains.tables, SumProduct, self.executor)
 
     def _believe(self, cases: Cases, batched: bool) -> Beliefs:
         return _Diagnosis(self, cases, batched)
-
-    def prepare(self, cases: Cases) -> None:
-        """Plan nothing here: a posterior runs its passes as it is made."""
 
     def solve_marginals(self, cases: Cases) -> tuple[Array, Array]:
         """Run the up and down passes, and more up passes for each unobserved finding."""
@@ -99,18 +95,19 @@ class Quickscore(Engine):
         )
         totals, cells = np.empty(rows), np.empty((problem.cells(keep), rows))
         for group in _groups(self, cases, keep):
-            totals[group.rows], cells[:, group.rows] = group.run(Goal.TOTAL)
+            total, cells[:, group.rows] = group.run(Goal.TOTAL, group.logs)
+            totals[group.rows] = total + group.scale
         return totals, np.where(totals > -np.inf, cells, np.nan)
 
     def solve_draws(self, cases: Cases, n: int, rng: "np.random.Generator") -> Array | None:
         """Draw the open findings and their diseases by a traceback, and the rest forwards."""
         (group,) = _groups(self, cases, ())
-        members, solver = self.solver(group.opened, (), Goal.PICKS)
-        drawn = traceback.draw(solver, *_inputs(solver, group.logs[members]), n, rng)
+        chains, solver = self.solver(group.opened, (), Goal.PICKS)
+        drawn = traceback.draw(solver, *chains.inputs(group.logs), n, rng)
         if drawn is None or group.scale[0] == -math.inf:
             return None
         states = (rng.random((len(self.nodes), n)) < np.exp(group.logs[:, 1])).astype(STATE)
-        states[members] = drawn[: len(members)]
+        states[chains.members] = drawn[: len(chains.members)]
         for v in np.flatnonzero(group.dropped).tolist():
             child, parents, cpd, _ = self.nodes[v]
             given = [states[self.snapshot.number[parent.name]] for parent in parents]
@@ -124,7 +121,10 @@ class Quickscore(Engine):
         totals, cells = self.solve_joint(cases, targets)
         if totals[0] == -math.inf:
             return []
-        states, best = np.maximum(cases.states[:, 0], 0), np.argmax(cells >= cells.max() * (1 - TIE))
+        states, best = (
+            np.maximum(cases.states[:, 0], 0),
+            np.argmax(cells >= cells.max() * (1 - TIE)),
+        )
         states[list(targets)] = np.unravel_index(best, (2,) * len(targets))
         return [(float(totals[0]) + math.log(cells.max()), states)]
 
@@ -164,53 +164,69 @@ class _Group:
     ) -> None:
         self.engine, self.rows, self.keep, self.opened = engine, rows, keep, opened
         logs, self.dropped = (array[..., rows] for array in weighed)
-        sums = np.logaddexp(logs[:, 0], logs[:, 1])
+        self.logs, sums = _normalize(logs)
         self.scale = np.where(self.dropped, 0.0, sums).sum(0)
-        self.logs = np.where(sums[:, None] > -np.inf, logs - np.nan_to_num(sums)[:, None], 0.0)
 
-    def run(self, goal: Goal) -> tuple[Array, Array]:
-        """Return the log evidence (rows,), and the normalised outputs (cells, rows)."""
-        members, solver = self.engine.solver(self.opened, self.keep, goal)
-        totals, cells = _run(solver, self.logs[members])
-        return totals + self.scale, cells
+    def run(self, goal: Goal, logs: Array) -> tuple[Array, Array]:
+        """Return the log total (rows,) under `logs`, and the normalised outputs (cells, rows)."""
+        chains, solver = self.engine.solver(self.opened, self.keep, goal)
+        return solver.run(*chains.inputs(logs)).normalize()
 
     def marginals(self) -> tuple[Array, Array]:
         """Return the log evidence, and the marginals (variables, 2, rows) of all but `dropped`."""
-        totals, cells = self.run(Goal.MARGINALS)
-        members, marginals = self.engine.solver(self.opened, (), Goal.MARGINALS)[0], np.exp(self.logs)
-        marginals[members] = cells[1 : 1 + 2 * len(members)].reshape(-1, 2, len(totals))
-        return totals, marginals
+        totals, cells = self.run(Goal.MARGINALS, self.logs)
+        members, leaks, *_ = self.engine.solver(self.opened, (), Goal.MARGINALS)[0]
+        found, marginals = cells[1:].reshape(-1, 2, len(totals)), np.exp(self.logs)
+        marginals[members], rest = np.split(found, [len(members)])
+        marginals[leaks.diseases] = leaks.marginals(self.logs, rest[: len(self.opened)])
+        return totals + self.scale, marginals
 
     def log_negative(self, v: int) -> Array:
         """Return the log posterior (rows,) that a finding which dropped out is negative."""
         diseases, strengths, failing, leak = self.engine.layers.findings[v]
-        solver, place, logs, total = self._up
-        tied = place[diseases] >= 0
+        tied = self._tied[diseases]
         absent, present = np.exp(self.logs[diseases[~tied]]).swapaxes(0, 1)
         q = strengths[~tied, None]
         alone = log_not(leak) + log_either(present * q, absent + present * (1 - q)).sum(0)
         if not tied.any():
             return np.asarray(alone)
-        at, weights = place[diseases[tied]], logs.copy()
-        weights[at, 1] += failing[tied, None]
-        spared = _run(solver, weights)[0] - total
+        diseases, strengths, failing = diseases[tied], strengths[tied], failing[tied]
+        weights = self.logs[diseases]
+        weights[:, 1] += failing[:, None]
+        spared = self._log_share(diseases, weights)
         if (spared > -RARE).any():  # add up the chances of each disease being the first cause
-            caused, weights = np.zeros(len(total)), logs.copy()
-            for i, works, fails in zip(at, log(strengths[tied]), failing[tied], strict=True):
-                weights[i, 0], weights[i, 1] = -np.inf, logs[i, 1] + works
-                caused += np.exp(_run(solver, weights)[0] - total)
-                weights[i, 0], weights[i, 1] = logs[i, 0], logs[i, 1] + fails
+            caused = np.zeros(len(spared))
+            for i, d in enumerate(diseases):
+                first = weights[: i + 1].copy()
+                first[i, 0], first[i, 1] = -np.inf, self.logs[d, 1] + math.log(strengths[i])
+                caused += np.exp(self._log_share(diseases[: i + 1], first))
             spared = np.where(spared > -RARE, log_not(np.minimum(caused, 1.0)), spared)
         return np.asarray(alone + spared)
 
+    def _log_share(self, diseases: Array, weights: Array) -> Array:
+        """Return the log share of the total that is left if `diseases` get lower log `weights`."""
+        logs = self.logs.copy()
+        logs[diseases], sums = _normalize(weights)
+        return np.asarray(self.run(Goal.TOTAL, logs)[0] - self._total + sums.sum(0))
+
     @cached_property
-    def _up(self) -> tuple[Solver, Array, Array, Array]:
-        """The up pass, each variable's place among its members or -1, their weights, its total."""
-        members, solver = self.engine.solver(self.opened, (), Goal.TOTAL)
-        place = np.full(len(self.logs), -1)
-        place[members] = np.arange(len(members))
-        total = _run(solver, self.logs[members])[0]
-        return solver, place, self.logs[members], np.where(total > -np.inf, total, 0.0)
+    def _total(self) -> Array:
+        total = self.run(Goal.TOTAL, self.logs)[0]
+        return np.where(total > -np.inf, total, 0.0)
+
+    @cached_property
+    def _tied(self) -> Array:
+        """Whether each variable is a cause of some open finding."""
+        tied = np.zeros(len(self.logs), bool)
+        for v in self.opened:
+            tied[self.engine.layers.findings[v].diseases] = True
+        return tied
+
+
+def _normalize(logs: Array) -> tuple[Array, Array]:
+    """Make log weights (variables, 2, rows) sum to one, even zeros; also return their log sums."""
+    sums = np.logaddexp(logs[:, :1], logs[:, 1:])
+    return np.where(sums > -np.inf, logs - np.nan_to_num(sums), -math.log(2)), sums[:, 0]
 
 
 def _groups(engine: Quickscore, cases: Cases, keep: Scope) -> list[_Group]:
@@ -221,17 +237,6 @@ def _groups(engine: Quickscore, cases: Cases, keep: Scope) -> list[_Group]:
     for row, mask in enumerate(opened.T):
         patterns.setdefault(tuple(mask.nonzero()[0].tolist()), []).append(row)
     return [_Group(engine, np.array(rows), keep, p, logs, dropped) for p, rows in patterns.items()]
-
-
-def _inputs(solver: Solver, logs: Array) -> tuple[Array, Tables | None]:
-    """Return the states and likelihoods for a solver's members, from (members, 2, rows)."""
-    states = np.full((len(solver.program.plan.problem.sizes), logs.shape[2]), -1, STATE)
-    cells = np.ascontiguousarray(logs).reshape(-1, logs.shape[2])
-    return states, Tables(cells, 2 * np.arange(len(logs) + 1), True) if len(logs) else None
-
-
-def _run(solver: Solver, logs: Array) -> tuple[Array, Array]:
-    return solver.run(*_inputs(solver, logs)).normalize()
 
 
 class _Diagnosis(Beliefs):

@@ -11,16 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from factorlab.algebra.semirings import LogSumExp
+from factorlab.algebra.semirings import LogSumExp, log
 from factorlab.algebra.tables import Tables
-from factorlab.aliases import Array, Scope
+from factorlab.aliases import STATE, Array, Scope
 from factorlab.cpds.noisy_or import links, log_not
 from factorlab.errors import ModelError
+from factorlab.inference.leaks import Leaks
 from factorlab.models.evidence import Cases
 from factorlab.models.snapshot import Snapshot
 from factorlab.planning.plan import Problem
 
-MOST_JOINED = 4  # a disease with up to this many open findings is summed out of its links first
+MOST_JOINED = 4  # links of one disease that share a table
 
 
 class Finding(NamedTuple):
@@ -33,12 +34,20 @@ class Finding(NamedTuple):
 
 
 class Chains(NamedTuple):
-    """A problem whose first variables are the model's `members`, and whose others are links."""
+    """A problem whose variables are the model's `members`, then the leaks, then the links."""
 
     members: Array
+    leaks: Leaks
     problem: Problem
     tables: Tables
     order: list[str]
+
+    def inputs(self, logs: Array) -> tuple[Array, Tables | None]:
+        """Turn the model's log weights (variables, 2, rows) into a solver's states and vectors."""
+        vectors = np.concatenate([logs[self.members], self.leaks.weights(logs)])
+        cells, starts = vectors.reshape(-1, logs.shape[2]), 2 * np.arange(len(vectors) + 1)
+        states = np.full((len(self.problem.sizes), logs.shape[2]), -1, STATE)
+        return states, Tables(cells, starts, in_logs=True) if len(vectors) else None
 
 
 class TwoLayers:
@@ -95,43 +104,70 @@ class TwoLayers:
         logs -= np.log(2) * dropped[:, None]
         return logs, is_finding & known & ~negative, dropped
 
-    def chains(self, opened: Scope, keep: Scope) -> Chains:
-        """Lay out the chains of the `opened` findings, for a result over `keep`."""
+    def chains(self, opened: Scope, keep: Scope, widen: bool) -> Chains:
+        """Lay out the chains of the `opened` findings, for a result over `keep`.
+
+        With `widen`, a disease with one open finding joins that one's leak, unless it is kept.
+        """
         findings = [self.findings[v] for v in opened]
         effects: dict[int, dict[int, float]] = {}  # each disease's strength on each open finding
         for f, finding in enumerate(findings):
             for d, q in zip(finding.diseases.tolist(), finding.strengths.tolist(), strict=True):
                 effects.setdefault(d, {})[f] = q
+        private: list[dict[int, float]] = [{} for _ in findings]
+        for d in [d for d in effects if widen and len(effects[d]) == 1 and d not in keep]:
+            f, q = effects.pop(d).popitem()
+            private[f][d] = q
         members = list(dict.fromkeys([*opened, *effects, *keep]))
-        place = {v: i for i, v in enumerate(members)}
-        waiting, count = [len(finding.diseases) for finding in findings], len(members)
+        place, count = {v: i for i, v in enumerate(members)}, len(members) + len(opened)
+        ends = list(range(len(members), count))
+        waiting = [len(f.diseases) - len(x) for f, x in zip(findings, private, strict=True)]
 
         def next_link(f: int) -> int:
             nonlocal count
             count += waiting[f] > 0
             return count - 1 if waiting[f] else f
 
-        ends = [next_link(f) for f in range(len(opened))]
-        alone = range(len(opened) + len(effects), len(members))
-        inputs: list[Scope] = [(v,) for v in (*ends, *alone)]
-        strengths, order, widths = [], [], [0] * len(opened)
+        # Every variable needs a table: a finding without links copies its leak.
+        alone = [(v,) for v in range(len(opened) + len(effects), len(members))]
+        copies = [(ends[f], f) for f, left in enumerate(waiting) if not left]
+        inputs: list[Scope] = [*alone, *copies]
+        strengths, order = list[list[float]](), list[int]()
         for d in _sequence(effects, len(opened)):
-            before = [ends[f] for f in sorted(effects[d], key=widths.__getitem__)]
-            order += [place[d], *before] if len(before) <= MOST_JOINED else [*before, place[d]]
-            for f, q in effects[d].items():
-                waiting[f] -= 1
-                widths[f] += len(before) - 1
-                inputs.append((ends[f], place[d], next_link(f)))
-                ends[f] = inputs[-1][2]
-                strengths.append(q)
+            reached = list(effects[d])
+            for start in range(0, len(reached), MOST_JOINED):
+                part = reached[start : start + MOST_JOINED]
+                before = [ends[f] for f in part]
+                for f in part:
+                    waiting[f] -= 1
+                    ends[f] = next_link(f)
+                inputs.append((place[d], *before, *[ends[f] for f in part]))
+                strengths.append([effects[d][f] for f in part])
+                order += before
+            order.append(place[d])
 
-        heads = [*((1 - f.leak, f.leak) for f in findings), *((1.0, 1.0) for _ in alone)]
-        cells = np.concatenate([[1.0], np.ravel(heads), links(np.array(strengths))], axis=None)
+        plain = [1.0] * (1 + 2 * len(alone)) + [1.0, 0.0, 0.0, 1.0] * len(copies)
+        cells = np.concatenate([log(np.array(plain)), *_blocks(strengths)], axis=None)
         starts = np.cumsum([0, 1, *(1 << len(scope) for scope in inputs)])
         names = tuple(map(str, range(count)))
         problem = Problem(names, (2,) * count, tuple(inputs), tuple([place[v] for v in keep]))
-        tables = Tables(cells[:, None], starts, in_logs=False)
-        return Chains(np.array(members, int), problem, tables, [names[v] for v in order])
+        tables = Tables(cells[:, None], starts, in_logs=True)
+        leaks = Leaks([finding.leak for finding in findings], private)
+        return Chains(np.array(members, int), leaks, problem, tables, [names[v] for v in order])
+
+
+def _blocks(strengths: list[list[float]]) -> list[Array]:
+    """Join the links of each list of strengths in one log table (disease, before..., after...)."""
+    blocks: dict[int, Array] = {}
+    for k in range(1, MOST_JOINED + 1):
+        if chosen := [i for i, each in enumerate(strengths) if len(each) == k]:
+            tables = np.zeros((len(chosen), 2, 1, 1))
+            for column in np.array([strengths[i] for i in chosen]).T:
+                link = log(links(column)).swapaxes(1, 2)
+                tables = tables[:, :, :, None, :, None] + link[:, :, None, :, None, :]
+                tables = tables.reshape(len(chosen), 2, 2 * tables.shape[2], -1)
+            blocks.update(zip(chosen, tables, strict=True))
+    return [blocks[i] for i in range(len(strengths))]
 
 
 def _sequence(effects: dict[int, dict[int, float]], findings: int) -> Iterator[int]:
