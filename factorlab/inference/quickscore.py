@@ -262,7 +262,8 @@ class _Diagnosis(Beliefs):
                     logs = group.log_negative(v)[due]
                     self._found[v, group.rows[due]] = np.c_[np.exp(logs), np.abs(np.expm1(logs))]
             self._waiting[v] = False
-        return np.asarray(self._found[v] if self.batched else self._found[v, 0])
+        found: Array = self._found[v] if self.batched else self._found[v, 0]
+        return found
 
     @collector_paused
     def marginals(self) -> dict[str, Factor]:
@@ -278,10 +279,12 @@ class _Diagnosis(Beliefs):
 
     def joint(self, names: Any) -> tuple[Array, Factor]:
         """Return a log total (rows,), and the posterior over the named variables."""
-        keep = look_up(as_names(names), self.engine.snapshot.number)
-        if len(keep) != 1:
-            return super().joint(names)
-        return self.totals(), wrap(self.engine.parts[keep[0]][1], self.marginal(keep[0]))
+        number = self.engine.snapshot.number
+        if len(names) != 1 or not isinstance(names[0], str) or (v := number.get(names[0])) is None:
+            if len(keep := look_up(as_names(names), number)) != 1:
+                return super().joint(names)
+            v = keep[0]
+        return self.totals(), wrap(self.engine.parts[v][1], self.marginal(v))
 
 
 class _Later(Factor):
