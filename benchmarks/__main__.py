@@ -5,14 +5,14 @@ import platform
 import time
 
 import factorlab as fl
-from benchmarks import discrete, gaussian, networks, scaling, sequences
+from benchmarks import discrete, gaussian, networks, qmr, scaling, sequences
 
 JOBS = {
     job.__name__: job
     for job in (
         *(discrete.marginals, discrete.mpe, discrete.batch, discrete.load, discrete.beyond),
         *(scaling.growth, scaling.startup),
-        *(gaussian.gaussian, gaussian.gaussian_growth, gaussian.incinerator),
+        *(gaussian.gaussian, gaussian.gaussian_growth, gaussian.incinerator, qmr.qmr),
         *(sequences.hmm, sequences.kalman, sequences.nile, sequences.many),
         *(sequences.factorial, sequences.stream, sequences.long),
     )

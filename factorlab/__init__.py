@@ -11,11 +11,15 @@ from factorlab.algebra.gaussian.mixture import Mixture
 from factorlab.algebra.semiring import Semiring
 from factorlab.algebra.variable import Variable
 from factorlab.cpds.base import CPD
+from factorlab.cpds.deterministic import Deterministic
 from factorlab.cpds.flat import Flat
 from factorlab.cpds.gaussian import Gaussian
 from factorlab.cpds.glm import GLM
 from factorlab.cpds.input import Input
 from factorlab.cpds.mlp import MLP
+from factorlab.cpds.multiplexer import Multiplexer
+from factorlab.cpds.noisy_max import NoisyMax
+from factorlab.cpds.noisy_or import NoisyOr
 from factorlab.cpds.softmax import Softmax
 from factorlab.cpds.tabular import Tabular
 from factorlab.cpds.tree import Split, Tree
@@ -32,6 +36,7 @@ from factorlab.inference.engine import Engine
 from factorlab.inference.enumeration import Enumeration
 from factorlab.inference.exact import JunctionTree, VariableElimination, infer
 from factorlab.inference.planner import plan
+from factorlab.inference.quickscore import Quickscore
 from factorlab.inference.results import BatchPosterior, Explanation, Posterior
 from factorlab.inference.sequences.engine import ForwardBackward
 from factorlab.inference.sequences.results import SequencePosterior
@@ -54,6 +59,7 @@ __all__ = [
     "MLP",
     "BatchPosterior",
     "BayesNet",
+    "Deterministic",
     "Engine",
     "Enumeration",
     "Error",
@@ -72,8 +78,12 @@ __all__ = [
     "MarkovNet",
     "Mixture",
     "ModelError",
+    "Multiplexer",
+    "NoisyMax",
+    "NoisyOr",
     "Plan",
     "Posterior",
+    "Quickscore",
     "RangeError",
     "Semiring",
     "SequencePosterior",

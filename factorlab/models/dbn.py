@@ -210,4 +210,5 @@ def _later_node(first: BayesNet, name: str, cpd: CPD, names: tuple[str, ...]) ->
     parents = tuple(variables[p] if p == base(p) else previous(variables[base(p)]) for p in names)
     if (found := cpd.child(name, parents, child.states or None)) != child:
         raise ModelError(f"{name!r} is {child!r} in the first slice, and {found!r} in later ones")
+    cpd = cpd.bind(child, parents)
     return Node(child, parents, cpd, cpd.factors(child, parents))

@@ -20,7 +20,8 @@ ALWAYS_FITS = 1 << 26  # bytes; not worth asking the operating system about
 SLICE_OVERHEAD, INSTRUCTION_OVERHEAD = 1e6, 5e3
 ADVICE = (
     "Observe more variables, ask for fewer (VariableElimination leaves out what a query "
-    "does not need), or raise memory_limit= or max_flops=."
+    "does not need), or raise memory_limit= or max_flops=. Quickscore is exact on two-layer "
+    "noisy-OR networks, and LikelihoodWeighting approximates any Bayesian network."
 )
 
 
