@@ -11,7 +11,7 @@ from factorlab.cpds.noisy_or import NoisyOr
 from factorlab.inference.quickscore import Quickscore
 
 DISEASES, FINDINGS, POSITIVE, NEGATIVE = 600, 4000, 15, 100
-QUERIES = 40
+QUERIES = 20
 BLOCK = 8  # findings whose subsets NumPy takes at once, so that its arrays stay in the cache
 
 
@@ -113,7 +113,7 @@ def qmr(_):
         f"findings of {FINDINGS:,}, in ms",
         *("Causes a finding", "factorlab", "NumPy", "Ratio", "Relative error", "NumPy's"),
     )
-    for parents in (10, 40):
+    for parents in (3, 10, 40, 80):
         net = Network(parents)
         engine = Quickscore(net.model)
         ours, theirs = functools.partial(diagnose, engine, net), functools.partial(textbook, net)

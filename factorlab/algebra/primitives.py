@@ -10,9 +10,9 @@ from factorlab.aliases import Array
 
 def compiled_twins() -> list[ModuleType]:
     """Import the twins, and list the modules that a kernel which uses them depends on."""
-    from factorlab.algebra.compiled import primitives, simd
+    from factorlab.algebra.compiled import lanes, primitives, simd
 
-    return [primitives, simd]
+    return [lanes, primitives, simd]
 
 
 def at(array: Any, offset: int) -> Any:

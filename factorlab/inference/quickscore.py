@@ -78,7 +78,8 @@ class Quickscore(Engine):
         program = fit(search(chains.problem, chains.order or "auto"), request, self.limits)
         return chains, Solver(program, chains.tables, SumProduct, self.executor)
 
-    def _believe(self, cases: Cases, batched: bool) -> Beliefs:
+    def believe(self, cases: Cases, batched: bool) -> Beliefs:
+        """Return the numbers behind a posterior."""
         return _Diagnosis(self, cases, batched)
 
     def solve_marginals(self, cases: Cases) -> tuple[Array, Array]:

@@ -57,7 +57,7 @@ def greedy_order(
     n = len(weights)
     position = np.full(n, n, np.int64)
     tally = np.zeros((n, 7), np.int64)
-    # Nothing is removed from these: in Numba 0.68 a lookup can hang after `set.discard`.
+    # Lists, and a set that only grows: in Numba 0.68 a lookup can hang after `set.discard`.
     near = [[v for _ in range(0)] for v in range(n)]
     edges = {-n}  # no edge: it gives the set its type
     stale = list(range(n))
@@ -120,9 +120,15 @@ def _connect(
         return 1
     if len(near[v]) < len(near[u]):
         u, v = v, u
-    shared = 0
-    for w in near[u]:
-        if not tally[w, GONE] and _edge(v, w, n) in edges:
+    shared, others, i = 0, near[u], 0
+    while i < len(others):
+        w = others[i]
+        if tally[w, GONE]:
+            others[i] = others[-1]
+            others.pop()
+            continue
+        i += 1
+        if _edge(v, w, n) in edges:
             shared += tally[w, WEIGHT]
             tally[w, FILL] -= tally[u, WEIGHT] * tally[v, WEIGHT]
             _touch(tally, stale, w)

@@ -14,7 +14,8 @@ from factorlab.jit import inlined
 _OPTIONS = {"jit_options": {"_nrt": False, "forceinline": True}, "strict": False}
 
 
-def _twin_of(function: Callable[..., Any]) -> Callable[[Any], Any]:
+def twin_of(function: Callable[..., Any]) -> Callable[[Any], Any]:
+    """Make compiled code call the decorated function in place of `function`."""
     return lambda twin: overload(function, **_OPTIONS)(lambda *_: twin)
 
 
@@ -25,7 +26,7 @@ def _at(array: Any, offset: Any) -> Any:
     return lambda array, offset: advance(address(array), offset)
 
 
-@_twin_of(primitives.rotate)
+@twin_of(primitives.rotate)
 def _rotate(heavy: Any, light: Any, start: int, stop: int, ratio: float, gain: float) -> None:
     ratios, gains = vector(-ratio, 8), vector(gain, 8)
     for k in range(start & ~7, stop, 8):  # aligned, so that each load finds the last store
@@ -36,13 +37,13 @@ def _rotate(heavy: Any, light: Any, start: int, stop: int, ratio: float, gain: f
         store(p, 8, apply(np.add, x, apply(np.multiply, gains, y)))
 
 
-@_twin_of(primitives.clear)
+@twin_of(primitives.clear)
 def _clear(row: Any, count: int) -> None:
     for k in range(0, count, 8):
         store(advance(row, k), 8, vector(0.0, 8))
 
 
-@_twin_of(primitives.copy)
+@twin_of(primitives.copy)
 def _copy(target: Any, source: Any, count: int, scale: float) -> None:
     if count == 1:
         target[0] = scale * source[0]
@@ -53,12 +54,12 @@ def _copy(target: Any, source: Any, count: int, scale: float) -> None:
         store(advance(target, k), count - k, apply(np.multiply, scales, cells))
 
 
-@_twin_of(primitives.sum_product)
+@twin_of(primitives.sum_product)
 def _sum_product(out: Any, x: Any, matrix: Any, rows: int, columns: int) -> None:
     _multiply(np.add, np.multiply, 0.0, out, x, matrix, rows, columns)
 
 
-@_twin_of(primitives.max_plus)
+@twin_of(primitives.max_plus)
 def _max_plus(out: Any, x: Any, matrix: Any, rows: int, columns: int) -> None:
     _multiply(np.maximum, np.add, -np.inf, out, x, matrix, rows, columns)
 

@@ -18,6 +18,7 @@ _DOUBLE, _INT = ir.DoubleType(), ir.IntType(32)
 # A semiring whose two functions are both here runs on vectors.
 VECTOR_OPERATIONS: dict[Any, Any] = {
     np.add: lambda builder, x, y: builder.fadd(x, y, flags=["contract"]),
+    np.subtract: lambda builder, x, y: builder.fsub(x, y),
     np.multiply: lambda builder, x, y: builder.fmul(x, y, flags=["contract"]),
     np.maximum: lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y),
     np.minimum: lambda builder, x, y: builder.select(builder.fcmp_ordered("<", x, y), x, y),
@@ -43,18 +44,22 @@ def _lanes(indices: Any) -> Any:
     return ir.Constant(ir.VectorType(_INT, len(indices)), indices)
 
 
-def _repeat(builder: Any, scalar: Any, width: int) -> Any:
+def broadcast(builder: Any, scalar: Any, width: int) -> Any:
+    """Emit a vector that repeats `scalar`."""
     empty = ir.Constant(ir.VectorType(scalar.type, width), None)
     return builder.shuffle_vector(
         builder.insert_element(empty, scalar, _INT(0)), empty, _lanes([0] * width)
     )
 
 
-def _masked(builder: Any, name: str, vector: Any, pointer: Any, count: Any) -> Any:
-    """Call LLVM's load or store of the first `count` lanes."""
+def _first_lanes(builder: Any, vector: Any, count: Any) -> Any:
+    counts = broadcast(builder, builder.trunc(count, _INT), vector.type.count)
+    return builder.icmp_signed("<", _lanes(range(vector.type.count)), counts)
+
+
+def masked(builder: Any, name: str, vector: Any, pointer: Any, mask: Any) -> Any:
+    """Emit LLVM's load or store of the lanes in `mask`."""
     width = vector.type.count
-    counts = _repeat(builder, builder.trunc(count, _INT), width)
-    mask = builder.icmp_signed("<", _lanes(range(width)), counts)
     where = [builder.bitcast(pointer, vector.type.as_pointer()), _INT(8), mask]
     result, args = (
         (vector.type, [*where, vector]) if name == "load" else (ir.VoidType(), [vector, *where])
@@ -70,7 +75,7 @@ def _operate(context: Any, builder: Any, ufunc: Any, x: Any, y: Any) -> Any:
     scalars = [builder.extract_element(vector, _INT(0)) for vector in (x, y)]  # of width one
     signature = types.float64(types.float64, types.float64)
     result = context.compile_internal(builder, lambda p, q: ufunc(p, q), signature, scalars)
-    return _repeat(builder, result, 1)
+    return broadcast(builder, result, 1)
 
 
 @intrinsic
@@ -98,7 +103,7 @@ def vector(_: Any, scalar: Any, width: Any) -> Any:
     """Repeat a float `width` times, where `width` is a constant."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _repeat(builder, args[0], width.literal_value)
+        return broadcast(builder, args[0], width.literal_value)
 
     return Vector(width.literal_value)(types.float64, width), emit
 
@@ -114,7 +119,7 @@ def repeat(_: Any, scalar: Any, like: Any) -> Any:
     """Repeat a float across a vector as wide as `like`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _repeat(builder, args[0], like.width)
+        return broadcast(builder, args[0], like.width)
 
     return like(types.float64, like), emit
 
@@ -124,7 +129,7 @@ def load(_: Any, pointer: Any, count: Any, rest: Any) -> Any:
     """Read `count` floats, and take any further lanes from the vector `rest`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _masked(builder, "load", args[2], args[0], args[1])
+        return masked(builder, "load", args[2], args[0], _first_lanes(builder, args[2], args[1]))
 
     return rest(pointer, types.int64, rest), emit
 
@@ -134,7 +139,7 @@ def store(_: Any, pointer: Any, count: Any, values: Any) -> Any:
     """Write the first `count` floats of a vector."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        _masked(builder, "store", args[2], args[0], args[1])
+        masked(builder, "store", args[2], args[0], _first_lanes(builder, args[2], args[1]))
         return context.get_dummy_value()
 
     return types.none(pointer, types.int64, values), emit

@@ -31,6 +31,7 @@ CANCELLED = 1e-10  # a difference this small beside its terms is taken for zero,
 # Beyond these a row holds no information on a column, or is exact: 1e145 and 1e-125 as a
 # standard deviation. Noiseless contracting dynamics reach both within a few hundred steps.
 VAGUEST, SHARPEST = 1e-290, 1e250
+MARGIN = 64.0  # how much heavier a row must be to take the lead; near ties cost only time
 EARLY = -0.5  # the precision of an exact row that is earlier than any of the model's
 
 
@@ -64,7 +65,7 @@ def absorb(t: Triangle, place: int, first: int) -> int:
         pivot = at(t.buffer, t.pivots[j])
         p, u = pivot[j], pivot[t.width]
         # The heavier row leads; otherwise a precise row would drown a vague one in its rounding.
-        if (w < 0 and not w < u < 0) or (u > 0 and a * a * w > p * p * u):
+        if (w < 0 and not w < u < 0) or (u > 0 and a * a * w > MARGIN * (p * p * u)):
             t.pivots[j], place = place, t.pivots[j]
             pivot, row, p, a, u, w = row, pivot, a, p, w, u
         inverse, gain = 1 / p, 0.0

@@ -4,24 +4,33 @@ import math
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from factorlab.algebra import primitives
-from factorlab.algebra.primitives import at, max_plus, sum_product
-from factorlab.algebra.scan import wide
-from factorlab.algebra.scan.wide import LOWEST, power, split
+from factorlab.algebra import lanes, primitives
+from factorlab.algebra.lanes import LANES, read, write
+from factorlab.algebra.primitives import at, max_plus
+from factorlab.algebra.scan import arithmetic, wide
+from factorlab.algebra.scan.arithmetic import (
+    ACCURATE,
+    PANEL,
+    banded,
+    banded_max,
+    dense,
+    listed,
+    multiply,
+    normalize_product,
+    share,
+    weigh,
+)
 from factorlab.aliases import Array
 from factorlab.jit import Kernel, inlined
 
 # A slot is (where, place, row of the offsets or -1); a stage has these fields.
 OWN, GIVEN, MESSAGES = range(3)
-KIND, OUT, A, B, CELLS, ENDS, TERMS, MATRIX, HEIGHT, NEEDED = range(10)
-STAGE = 10
+KIND, OUT, A, B, CELLS, ENDS, TERMS, BAND, MATRIX, SIZE, NEEDED = range(11)  # SIZE is that of a
+STAGE = 11
 SPARSE = 0  # the terms of each cell are listed as pairs of cells of a and b
 ELEMENTWISE = 1  # a, b and the result have one layout
 DENSE = 2  # a is a vector, and b a constant matrix that also has a copy in plain floats
-
-# In a dense stage, what is this many bits under the largest cell counts as zero. A sum that is
-# still far above that is accurate whatever was dropped, and any other is done again term by term.
-DROPPED, ACCURATE = -600.0, 2.0**-500
+BANDED = 3  # b is constant, and a few diagonals of a, or a few of its cells, make all the terms
 
 
 class Memory(NamedTuple):
@@ -37,7 +46,7 @@ class Memory(NamedTuple):
 
 
 def _uses() -> list[ModuleType]:
-    return [*primitives.compiled_twins(), wide]
+    return [*primitives.compiled_twins(), arithmetic, lanes, wide]
 
 
 @inlined
@@ -61,59 +70,35 @@ def _operand(memory: Memory, slot: int, step: int) -> tuple[Any, Any]:
 def _sum_stage(
     stage: Any, program: Any, matrices: Any, memory: Memory, step: int, scratch: Any
 ) -> None:
-    (m, e), n = _operand(memory, stage[OUT], step), stage[CELLS]
-    (am, ae), (bm, be) = _operand(memory, stage[A], step), _operand(memory, stage[B], step)
-    if stage[KIND] == ELEMENTWISE:
+    out, n = _operand(memory, stage[OUT], step), stage[CELLS]
+    a, kind, matrix = _operand(memory, stage[A], step), stage[KIND], at(matrices, stage[MATRIX])
+    if kind == BANDED:
+        band = at(program, stage[BAND])
+        banded(out, a, stage[SIZE], at(band, 1), band[0], matrix, n)
+    elif kind == ELEMENTWISE:
+        multiply(out, a, _operand(memory, stage[B], step), n)
+    elif kind == SPARSE or dense(out, a, stage[SIZE], at(matrix, LANES), matrix[0], n, scratch):
+        b = _operand(memory, stage[B], step)
+        ends, terms = at(program, stage[ENDS]), at(program, stage[TERMS])
         for j in range(n):
-            product = am[j] * bm[j]
-            m[j] = 0.5 * product if product >= 2 else product
-            e[j] = ae[j] + be[j] + (1.0 if product >= 2 else 0.0)
-        return
-    sums, dense = at(scratch, stage[HEIGHT]), stage[KIND] == DENSE
-    if dense:
-        top, matrix = LOWEST, at(matrices, stage[MATRIX])
-        for i in range(stage[HEIGHT]):
-            top = ae[i] if ae[i] > top else top
-        for i in range(stage[HEIGHT]):
-            scratch[i] = am[i] * power(ae[i] - top) if ae[i] - top > DROPPED else 0.0
-        sum_product(sums, scratch, at(matrix, 1), stage[HEIGHT], n)
-        doubtful = False
-        for j in range(n):
-            m[j], e[j] = split(sums[j], top + matrix[0])
-            doubtful |= sums[j] < ACCURATE
-        if not doubtful:
-            return
-    ends, terms = at(program, stage[ENDS]), at(program, stage[TERMS])
-    for j in range(n):
-        if not dense or sums[j] < ACCURATE:
-            top, total = _weigh(terms, ends[j], ends[j + 1], am, ae, bm, be)
-            m[j], e[j] = split(total, top)
-
-
-@inlined
-def _weigh(
-    terms: Any, start: int, stop: int, am: Any, ae: Any, bm: Any, be: Any
-) -> tuple[float, float]:
-    """Return the largest exponent among some terms, and their sum without it."""
-    top, total = LOWEST, 0.0
-    for k in range(start, stop, 2):
-        exponent = ae[terms[k]] + be[terms[k + 1]]
-        top = exponent if exponent > top else top
-    for k in range(start, stop, 2):
-        i, j = terms[k], terms[k + 1]
-        total += am[i] * bm[j] * power(ae[i] + be[j] - top)
-    return top, total
+            if kind == SPARSE or scratch[j] < ACCURATE:
+                listed(out, j, a, b, terms, ends[j], ends[j + 1])
 
 
 @inlined
 def _max_stage(stage: Any, program: Any, matrices: Any, memory: Memory, step: int) -> None:
     out, n = _operand(memory, stage[OUT], step)[0], stage[CELLS]
     a, b = _operand(memory, stage[A], step)[0], _operand(memory, stage[B], step)[0]
-    if stage[KIND] == ELEMENTWISE:
-        for j in range(n):
-            out[j] = a[j] + b[j]
+    matrix, size = at(matrices, stage[MATRIX]), stage[SIZE]
+    if stage[KIND] == BANDED:
+        band = at(program, stage[BAND])
+        banded_max(out, a, size, at(band, 1), band[0], matrix, n)
+    elif stage[KIND] == ELEMENTWISE:
+        for j in range(0, n, LANES):
+            write(out, j, n, read(a, j, n, 0.0) + read(b, j, n, 0.0))
     elif stage[KIND] == DENSE:
-        max_plus(out, a, at(matrices, stage[MATRIX] + 1), stage[HEIGHT], n)
+        for j in range(0, n, PANEL):
+            max_plus(at(out, j), a, at(matrix, LANES + j * size), size, min(PANEL, n - j))
     else:
         ends, terms = at(program, stage[ENDS]), at(program, stage[TERMS])
         for j in range(n):
@@ -133,18 +118,17 @@ def _pick(
     start, stop = ends[cell], ends[cell + 1]
     chosen = start
     if stop - start > 2:
-        (am, ae), (bm, be) = _operand(memory, stage[A], step), _operand(memory, stage[B], step)
+        a, b = _operand(memory, stage[A], step), _operand(memory, stage[B], step)
         if maximise:
             best = -math.inf
             for k in range(start, stop, 2):
-                score = am[terms[k]] + bm[terms[k + 1]]
+                score = a[0][terms[k]] + b[0][terms[k + 1]]
                 chosen, best = (k, score) if score > best else (chosen, best)
         else:
-            top, total = _weigh(terms, start, stop, am, ae, bm, be)
+            top, total = weigh(a, b, terms, start, stop)
             running = 0.0
             for k in range(start, stop, 2):
-                i, j = terms[k], terms[k + 1]
-                weight = am[i] * bm[j] * power(ae[i] + be[j] - top)
+                weight = share(a, b, terms[k], terms[k + 1], top)
                 chosen = k if weight > 0 and running <= uniform * total else chosen
                 running += weight
     return at(terms, chosen)
@@ -210,17 +194,9 @@ def _posteriors(first: Array, second: Array, stride: int, out: Array) -> None:
     """
     n = out.shape[1]
     for row in range(len(out)):
-        am, ae = at(first, row * n), at(first, first.shape[1] + row * n)
-        bm, be = at(second, row * stride), at(second, second.shape[1] + row * stride)
-        target, top, total = at(out, row * n), LOWEST, 0.0
-        for j in range(n):
-            top = ae[j] + be[j] if ae[j] + be[j] > top else top
-        for j in range(n):
-            target[j] = am[j] * bm[j] * power(ae[j] + be[j] - top)
-        for j in range(n):
-            total += target[j]
-        for j in range(n):
-            target[j] = target[j] / total if total > 0 else math.nan
+        a = at(first, row * n), at(first, first.shape[1] + row * n)
+        b = at(second, row * stride), at(second, second.shape[1] + row * stride)
+        normalize_product(at(out, row * n), a, b, n)
 
 
 scan = Kernel(_scan, _uses, _nrt=False)

@@ -8,9 +8,11 @@ import numpy as np
 
 from factorlab.algebra.contraction import constant_tables
 from factorlab.algebra.factor import Factor, stored, wrap
-from factorlab.algebra.primitives import packed
+from factorlab.algebra.lanes import LANES
+from factorlab.algebra.primitives import aligned, packed
 from factorlab.algebra.scan import kernel, wide
-from factorlab.algebra.scan.kernel import DENSE, ELEMENTWISE, GIVEN, MESSAGES, OWN, SPARSE
+from factorlab.algebra.scan.forms import Stage, arrange
+from factorlab.algebra.scan.kernel import GIVEN, MESSAGES, OWN
 from factorlab.algebra.semirings import SumProduct, log
 from factorlab.algebra.variable import Variable, collect
 from factorlab.aliases import Array, Scope
@@ -181,11 +183,11 @@ class Scan:
         stages, matrices = [], [np.empty(0)]
         for out, *operands in contractions:
             a, b = sorted(operands, key=fixed.__contains__)
-            kind, height, ends, terms, matrix = self._stage(scopes, out, a, b, fixed)
-            start = sum(map(len, matrices))
-            stages.append([kind, out, a, b, len(ends) - 1, 0, 0, start, height, out in needed])
-            lists += ends, terms
-            matrices.append(matrix)
+            stage = self._stage(scopes, out, a, b, fixed)
+            start, cells = sum(map(len, matrices)), len(stage.ends) - 1
+            stages.append([stage.kind, out, a, b, cells, 0, 0, 0, start, stage.size, out in needed])
+            lists += stage.ends, stage.terms, stage.band
+            matrices.append(np.pad(stage.matrix, (0, -len(stage.matrix) % LANES)))
         root = contractions[-1][0]
         leaves = {s for stage in contractions for s in stage[1:]} - computed
         self._sources = {
@@ -198,37 +200,27 @@ class Scan:
         head = len(stages), len(constant & computed), message
         self._program = packed(head, stages, slots, self._reported, np.zeros(len(slots)), *lists)
         table = self._program[self._program[1] : self._program[2]].reshape(-1, kernel.STAGE)
-        table[:, kernel.ENDS : kernel.TERMS + 1] = self._program[5 : 5 + len(lists)].reshape(-1, 2)
-        self._matrices, self.stages = np.concatenate(matrices), len(stages)
-        self._scratch = int((table[:, kernel.CELLS] + table[:, kernel.HEIGHT]).max())
+        table[:, kernel.ENDS : kernel.BAND + 1] = self._program[5 : 5 + len(lists)].reshape(-1, 3)
+        count = sum(map(len, matrices))
+        self._matrices, self.stages = (
+            np.concatenate(matrices, out=aligned(count)[:count]),
+            len(stages),
+        )
+        self._scratch = int((table[:, kernel.CELLS] + table[:, kernel.SIZE]).max()) + 2 * LANES
 
-    def _stage(
-        self, scopes: list[Scope], out: int, a: int, b: int, fixed: set[int]
-    ) -> tuple[int, int, Array, Array, Array]:
-        """Return a stage's kind, the height of its matrix, its ends and terms, and the matrix."""
+    def _stage(self, scopes: list[Scope], out: int, a: int, b: int, fixed: set[int]) -> Stage:
         summed = [v for v in dict.fromkeys(scopes[a] + scopes[b]) if v not in scopes[out]]
-        n, height = self._problem.cells(scopes[out]), self._problem.cells(summed)
-        cells, present = [], np.ones((n, height), bool)
+        cells, tables = [], []
         for slot in (a, b):
             places = np.zeros(1, np.int64)
             for v in (*scopes[out], *summed):
                 steps = np.arange(self._problem.sizes[v]) * self._strides[slot].get(v, 0)
                 places = (places[:, None] + steps).ravel()
-            cells.append(places.reshape(n, height))
-            if slot in fixed:
-                table = self._own_cells[:, self._slots[slot][1] + cells[-1]]
-                present &= table[0 if self._maximise else 1] > -np.inf
-        ends = np.concatenate([[0], 2 * present.sum(1).cumsum()])
-        terms, matrix = np.stack(cells, -1)[present].ravel(), np.empty(0)
-        if height == 1 and all((places[:, 0] == np.arange(n)).all() for places in cells):
-            return ELEMENTWISE, 0, ends, terms, matrix
-        is_vector = (cells[0] == np.arange(height)).all()
-        if b not in fixed or not is_vector or present.mean() < 0.45 or n * height < 9:
-            return SPARSE, 0, ends, terms, matrix
-        top = 0.0 if self._maximise else table[1].max()
-        with np.errstate(under="ignore"):
-            plain = table[0] if self._maximise else table[0] * np.exp2(table[1] - top)
-        return DENSE, height, ends, terms, np.append(top, plain.T)
+            cells.append(places.reshape(self._problem.cells(scopes[out]), -1))
+            tables.append(
+                self._own_cells[:, self._slots[slot][1] + cells[-1]] if slot in fixed else None
+            )
+        return arrange(cells, tables, self._maximise)
 
     def run(
         self,
@@ -305,7 +297,7 @@ class Scan:
                     )
         arrays = self._own_cells.copy(), given.reshape(2, -1), messages.reshape(2, -1)
         kernel.scan.choose(self._executor, INTERPRETED_TIME * len(writes) * (self.terms + 10))(
-            self._program.copy(), self._matrices, *arrays, offsets, np.empty(self._scratch),
+            self._program.copy(), self._matrices, *arrays, offsets, aligned(self._scratch),
             self._maximise, backwards, *traceback,
         )  # fmt: skip
 

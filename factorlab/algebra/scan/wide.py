@@ -1,14 +1,10 @@
 """Wide floats: to and from them in NumPy, and their arithmetic in kernels."""
 
-import math
-from typing import Any
-
 import numpy as np
 
 from factorlab.algebra.semirings import log
 from factorlab.algebra.tables import LOG2
 from factorlab.aliases import Array
-from factorlab.jit import inlined
 
 LOWEST = -1e300  # below the exponent of every weight but zero
 BLOCK = 1 << 15  # cells that are converted at once, to stay in the cache
@@ -37,17 +33,3 @@ def relative_logs(wide: Array) -> Array:
     tops = wide[1].max(1, initial=LOWEST)
     logs: Array = log(wide[0]) + LOG2 * (wide[1] - tops[:, None])
     return logs
-
-
-@inlined
-def power(exponent: float) -> Any:
-    """Return 2 ** exponent for a whole exponent of at most zero, or 0 if that would underflow."""
-    return np.int64((int(max(exponent, -1023.0)) + 1023) << 52).view(np.float64)
-
-
-@inlined
-def split(value: float, exponent: float) -> tuple[Any, Any]:
-    """Return ``value * 2 ** exponent`` as a wide float. The value is zero or a normal float."""
-    bits = np.float64(value).view(np.int64)
-    m = np.int64(bits & ((1 << 52) - 1) | (1023 << 52)).view(np.float64)
-    return (m if value > 0 else 0.0), (exponent + ((bits >> 52) - 1023) if value > 0 else -math.inf)
