@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from pytest import approx
 from test_dbn import draw, each_model
-from unrolled import INPUTS, by_node, head, infer, missed, nodes, problems
+from unrolled import INPUTS, Problem, by_node, head, infer, missed, nodes, problems
 
 import factorlab as fl
 
@@ -67,6 +67,16 @@ def test_smoothing(executor, problem, steps, in_logs):
         weights = {"log_soft": {n: np.log(x) for n, x in soft.items()}} if in_logs else {}
     post = fl.ForwardBackward(dbn, executor=executor).smooth(data, **(weights or {"soft": soft}))
     check(post, dbn, data, [infer(dbn, steps, data, soft)] * steps)
+
+
+@each_executor
+def test_hidden_singular_gaussians_add_nothing_to_the_likelihood(executor):
+    dbn, data = Problem(168753, "switched", True).dbn, {"S": [1, 1, 0], "D0": [0, 1, 1]}
+    first, later = dbn.initial["D0"].table, dbn.cpds["D0"].table
+    expected = math.log(first[1, 0] * later[1, 0, 1] * later[0, 1, 1])
+    same_log(fl.ForwardBackward(dbn, executor=executor).smooth(data).log_evidence, expected)
+    tree = fl.JunctionTree(dbn.unroll(3), executor=executor)
+    same_log(tree.infer(by_node(data)).log_evidence, expected)
 
 
 @each_executor
@@ -200,6 +210,16 @@ def test_streams(executor, problem, lag):
             same(lagged.marginal(name), truth.marginal(f"{name}@{max(t - lag, 0)}"))
 
 
+def test_a_stream_keeps_its_likelihood_across_a_partly_missing_parent():
+    dbn = fl.DBN()
+    dbn.add("X", fl.Gaussian([0, 0], np.eye(2)))
+    first = fl.Gaussian(0, 1, [1, 1])
+    dbn.add("Z", fl.Gaussian(0, 1, [1, 1, 1]), ["X", fl.prev("Z")], initial=first)
+    stream = fl.ForwardBackward(dbn).stream()
+    found = [stream.update({"X": x}).log_evidence for x in ([1, 1], [1, None], [1, 1])]
+    same_log(found, [-n * (1 + math.log(2 * math.pi)) / 2 for n in (2, 3, 5)])
+
+
 @pytest.mark.parametrize("name", SEMIRINGS)
 @settings(max_examples=12)
 @given(problems(["discrete"]), LENGTHS)
@@ -239,12 +259,12 @@ def test_the_zoo(make):
     check(post, dbn, data, [infer(dbn, 5, data)] * 5)
 
 
-@each_executor
-def test_a_memory_limit_changes_no_answer_in_tables(executor):
-    """The messages alone would take 1 MB, and the marginals take 0.3 MB."""
-    dbn = fl.zoo.coupled_hmm(7, 2, symbols=2)
-    data = dbn.sample(1000, seed=0).filter(like="obs")
-    tight, free = (fl.ForwardBackward(dbn, limit, executor=executor) for limit in (700_000, None))
+@pytest.mark.parametrize(("executor", "steps"), [("array", 40), ("compiled", 1000)])
+def test_a_memory_limit_changes_no_answer_in_tables(executor, steps):
+    """The messages would take 256 bytes a step."""
+    dbn = fl.zoo.coupled_hmm(5, 2, symbols=2)
+    data, limits = dbn.sample(steps, seed=0).filter(like="obs"), (8000 + 50 * steps, None)
+    tight, free = (fl.ForwardBackward(dbn, limit, executor=executor) for limit in limits)
     found, expected = tight.smooth(data), free.smooth(data)
     same_log(found.log_evidence, expected.log_evidence)
     for names in (["state0"], [fl.prev("state3"), "state3"]):
@@ -254,12 +274,12 @@ def test_a_memory_limit_changes_no_answer_in_tables(executor):
 
 @each_executor
 def test_a_memory_limit_changes_no_answer_in_gaussians(executor):
-    """The states' covariances alone would take 0.5 MB."""
-    dbn = fl.zoo.lds(12, 1)
+    """The states' covariances alone would take 51 kB."""
+    dbn = fl.zoo.lds(4, 1)
     y = dbn.sample(400, seed=0)["obs"].mask(np.random.default_rng(0).random(400) < 0.3)
     found, expected = (
         fl.ForwardBackward(dbn, limit, executor=executor).smooth({"obs": y})
-        for limit in (300_000, None)
+        for limit in (30_000, None)
     )
     same_log(found.log_evidence, expected.log_evidence)
     assert_allclose(found.marginal("obs").mean, expected.marginal("obs").mean, atol=1e-9)
