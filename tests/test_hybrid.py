@@ -437,3 +437,19 @@ def test_bad_gaussians_are_named(parameters, message):
 def test_bad_numbers_are_named(data, message):
     with pytest.raises(fl.EvidenceError, match=message):
         scalars(("V", [], [0, 0], np.eye(2))).log_prob(data)
+
+
+@each_engine
+@pytest.mark.parametrize("slope", [0, 1e-9, 1e-14])
+def test_a_tiny_coefficient_in_an_exact_relation_costs_no_digits(make, slope):
+    cov = [[0.3125, 0.375, -0.5], [0.375, 0.5625, -0.75], [-0.5, -0.75, 1]]
+    nodes = [("Z", [], np.zeros(3), cov), ("Y", ["Z"], 0, 0, [slope, 1, 1])]
+    post = make(scalars(*nodes)).infer({"Y": 0.5})
+    variance = np.array([slope, 1, 1]) @ cov @ [slope, 1, 1]
+    assert post.log_evidence == approx(
+        -(0.25 / variance + math.log(2 * math.pi * variance)) / 2, rel=1e-12
+    )
+    assert_allclose(
+        post.marginal("Z").mean, np.dot(cov, [slope, 1, 1]) * 0.5 / variance, rtol=1e-12
+    )
+    assert make(scalars(nodes[0])).infer().log_evidence == approx(0, abs=1e-14)

@@ -203,7 +203,12 @@ def test_streams(executor, problem, lag):
             with pytest.raises(fl.ImpossibleEvidence):
                 stream.update(step)
             return
-        post, lagged = stream.update(step), stream.lagged()
+        try:
+            post, lagged = stream.update(step), stream.lagged()
+        except fl.ModelError as error:  # the stated limits, of networks with both kinds of variable
+            assert len({v.discrete for v in dbn.variables.values()}) == 2
+            assert "at every step" in str(error) or "one at a time" in str(error)
+            return
         same_log(post.log_evidence, truth.log_evidence)
         for name in dbn.variables:
             same(post.marginal(name), truth.marginal(f"{name}@{t}"))

@@ -294,7 +294,7 @@ def wrap(
 ) -> Factor:
     """Make a factor around an array that nobody else will write to, without checks."""
     values = np.asarray(values)
-    values.flags.writeable = False
+    values.setflags(False)
     factor = Factor.__new__(Factor)
     factor._variables, factor._values = variables, values
     factor._semiring, factor._logs = semiring, logs

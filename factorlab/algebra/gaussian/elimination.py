@@ -134,17 +134,25 @@ def _contract(
     t = Triangle(buffer, blocks.pivots, n, width, settings[CAREFUL] != 0, counting, trace)
     for j in range(n):
         t.pivots[j] = -1
-    free = fresh = 0
-    for side in range(2):
-        slot = b if side else a
-        rows = at(factors if slot <= settings[FACTORS] else scratch, blocks.places[slot])
-        for index in range(blocks.heights[slot] - 1, -1, -1):  # short rows first, to stay sparse
-            row = at(rows, index * (blocks.widths[slot] + TAIL))
-            if row[blocks.widths[slot] + 2]:
-                free = absorb(t, free, _load(blocks, t, at(buffer, free), slot, index, row))
-                if free < 0:
-                    fresh += width + 8
-                    free = fresh
+    free = fresh = turn = 0
+    turns = 1
+    # Exact rows wait for a second turn. Each then meets one noisy row in its column, so even a
+    # tiny coefficient, which swells that row, cannot make two of them nearly parallel.
+    while turn < turns:
+        for side in range(2):
+            slot = b if side else a
+            rows = at(factors if slot <= settings[FACTORS] else scratch, blocks.places[slot])
+            for count in range(blocks.heights[slot]):
+                index = count if turn else blocks.heights[slot] - 1 - count  # short rows first
+                row = at(rows, index * (blocks.widths[slot] + TAIL))
+                w = row[blocks.widths[slot] + 2]
+                turns = 2 if w < OBSERVED else turns
+                if w and (w < OBSERVED) == turn:
+                    free = absorb(t, free, _load(blocks, t, at(buffer, free), slot, index, row))
+                    if free < 0:
+                        fresh += width + 8
+                        free = fresh
+        turn += 1
     finish(t, summed, settings[MAXIMISE] != 0, at(scratch, blocks.places[out]))
     for side in range(3):
         slot = (out, a, b)[side]
@@ -187,7 +195,7 @@ def _load(blocks: Blocks, t: Triangle, target: Any, slot: int, index: int, row: 
         emit(trace, LOAD, noise, register + 1, 0.0, 0.0)
         emit(trace, SUBTRACT, register + 1, register, 1 / math.sqrt(w), 0.0)
     clear(target, t.n)
-    target[t.width], target[t.width + 1] = w, register
+    target[t.width], target[t.width + 1] = 1 / w if w > 0 else w, register
     first, k = t.n, 0
     for j in range(blocks.starts[slot], blocks.starts[slot + 1]):
         v = blocks.members[j]

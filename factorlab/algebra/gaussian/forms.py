@@ -50,7 +50,10 @@ def decorrelate(matrix: Array, what: str, scales: Array | None = None) -> tuple[
         transform[..., k + 1 :, :] = difference(transform[..., k + 1 :, :], change)
         before = rest[..., k + 1 :, k + 1 :]
         rest[..., k + 1 :, k + 1 :] = difference(before, ratios[..., None] * column[..., None, :])
-    return transform, pivots
+    # In an exact relation, a coefficient that is only rounding would pass for a constraint.
+    terms = np.abs(transform) * scales[..., None, :]
+    rounding = (pivots == 0)[..., None] & (terms < 1e-12 * terms.sum(-1, keepdims=True))
+    return np.where(np.tril(rounding, -1), 0.0, transform), pivots
 
 
 def difference(a: Array, b: Array) -> Array:

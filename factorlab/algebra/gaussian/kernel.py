@@ -4,7 +4,8 @@ import math
 from types import ModuleType
 
 from factorlab.algebra import primitives
-from factorlab.algebra.gaussian import TAIL, elimination, trace, triangle
+from factorlab.algebra.gaussian import TAIL, condensing, elimination, trace, triangle
+from factorlab.algebra.gaussian.condensing import SHORTEST, apply_condensed, condense
 from factorlab.algebra.gaussian.elimination import FACTORS, RESULT, ZERO, eliminate, open_blocks
 from factorlab.algebra.gaussian.trace import (
     CAPACITY,
@@ -22,7 +23,7 @@ SETTLED = 4e-15  # a message that changes by less, relative to its own scale, ha
 
 
 def _uses() -> list[ModuleType]:
-    return [*primitives.compiled_twins(), elimination, trace, triangle]
+    return [*primitives.compiled_twins(), condensing, elimination, trace, triangle]
 
 
 def _batch(
@@ -79,9 +80,9 @@ def _batch(
             for first in range(start, stop, lanes):
                 r, members = min(lanes, stop - first), at(order, first)
                 if r == 1:  # as a constant, which leaves no loops
-                    replay(record, at(registers, 0), 1, weights, at(values, 0), cases, members)
+                    replay(record, at(registers, 0), 1, weights, at(values, 0), cases, members, 1.0)
                 else:
-                    replay(record, at(registers, 0), r, weights, at(values, 0), cases, members)
+                    replay(record, at(registers, 0), r, weights, at(values, 0), cases, members, 1.0)
                 for i in range(-1, sides.shape[1]):
                     source = weights if i < 0 else at(registers, (blocks.settings[RESULT] + i) * r)
                     row = (configuration * sides.shape[1] + i) * cases
@@ -111,13 +112,15 @@ def _scan(
     used: int,
     logs: Array,
     undetermined: Array,
+    room: Array,
 ) -> int:
     """Run the program once for each case, with stored messages as its last inputs.
 
     A message is a row of `sides`, and the row of `matrices` that `kinds` names. `rows` is
     (messages + 1, cases): which messages each case reads, and the row of the ``out_`` arrays that
     it writes, which may be the same arrays. The coefficients are eliminated again only when they
-    have changed, or the states, or the gaps in the `watched` components.
+    have changed, or the states, or the gaps in the `watched` components. A trace that
+    lasts is condensed in `room`.
 
     Writes each case's log weight, and whether its integral is infinite. Returns how many of
     `out_matrices` are now used, or -1 if the trace was too short.
@@ -125,7 +128,8 @@ def _scan(
     blocks, record = open_blocks(program), open_trace(operations, numbers)
     cases, messages, weight = values.shape[1], len(rows) - 1, at(registers, len(registers) - 1)
     first_slot, result, kind = 1 + blocks.settings[FACTORS], blocks.settings[RESULT], -1
-    feeds_back = messages == 1 and used > 0
+    feeds_back, zero = messages == 1 and used > 0, at(blocks.settings, ZERO)
+    carried, results, streak, columns = messages * sides.shape[1], out_sides.shape[1], 0, 0
     for case in range(cases):
         same = case > 0
         for i in range(len(states)):
@@ -162,12 +166,32 @@ def _scan(
                 at(matrices, kind * matrices.shape[1]), out, blocks.widths[first_slot]
             ):
                 kind, used = used, used + 1
-        replay(
-            record, at(registers, 0), 1, weight, at(values, case), cases, at(blocks.settings, ZERO)
-        )
-        target = at(out_sides, rows[messages, case] * out_sides.shape[1])
-        for k in range(out_sides.shape[1]):
-            target[k] = registers[result + k]
+        streak, columns = (streak + 1, columns) if same else (0, 0)
+        if streak == carried + len(values) + 1 and record.counts[LENGTH] >= SHORTEST:
+            kept = at(room, len(room) - carried)  # the matrix is found in the same registers
+            primitives.copy(kept, at(registers, 0), carried, 1.0)
+            columns = condense(
+                record, at(registers, 0), carried, len(values), result, results, zero, at(room, 0)
+            )
+            primitives.copy(at(registers, 0), kept, carried, 1.0)
+        if columns:
+            fall = apply_condensed(
+                at(registers, 0),
+                carried,
+                len(values),
+                at(values, case),
+                cases,
+                results,
+                columns,
+                at(room, 0),
+            )
+            weight[0], source = record.constant[0] - fall, at(room, carried + len(values) + 1)
+        else:
+            replay(record, at(registers, 0), 1, weight, at(values, case), cases, zero, 1.0)
+            source = at(registers, result)
+        target = at(out_sides, rows[messages, case] * results)
+        for k in range(results):
+            target[k] = source[k]
         out_kinds[rows[messages, case]] = kind
         logs[case], undetermined[case] = weight[0], record.counts[UNDETERMINED] > 0
     return used

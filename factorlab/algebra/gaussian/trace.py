@@ -61,11 +61,19 @@ def emit(trace: Trace, operation: int, i: int, j: int, x: float, y: float) -> No
 
 @inlined
 def replay(
-    trace: Trace, registers: Any, r: int, logs: Any, values: Any, stride: int, cases: Any
+    trace: Trace,
+    registers: Any,
+    r: int,
+    logs: Any,
+    values: Any,
+    stride: int,
+    cases: Any,
+    one: float,
 ) -> None:
     """Run the trace for `r` cases side by side, and write their log weights.
 
-    Component ``i`` of case ``k`` is ``values[i * stride + cases[k]]``.
+    Component ``i`` of case ``k`` is ``values[i * stride + cases[k]]``. Constants are
+    multiplied by `one`.
     """
     for k in range(r):
         logs[k] = trace.constant[0]
@@ -85,7 +93,7 @@ def replay(
                 q[k] -= x * p[k]
         elif operation == SET:
             for k in range(r):
-                q[k] = x
+                q[k] = x * one
         elif operation == SQUARE:
             for k in range(r):
                 logs[k] -= x * q[k] * q[k]

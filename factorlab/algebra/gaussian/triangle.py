@@ -1,7 +1,8 @@
 """Bring rows to triangular form one at a time, by rotations without square roots.
 
-In a triangle's buffer, a row is its coefficients, padded to `width`, then its precision and its
-register. Of two exact rows, the one whose precision is nearer zero stands earlier in the model.
+In a triangle's buffer, a row is its coefficients, padded to `width`, then its variance and its
+register. An exact row has its negative precision in place of a variance; of two, the one nearer
+zero stands earlier in the model.
 A row that is stored for a later step is ``[a, register, scale, precision]``: its right-hand side
 is that multiple of the register.
 """
@@ -54,41 +55,40 @@ def absorb(t: Triangle, place: int, first: int) -> int:
     Returns the place of a row that was used up, and is free again, or -1.
     """
     row = at(t.buffer, place)
-    w = row[t.width]
+    v = row[t.width]
     for j in range(first, t.n):
         a = row[j]
-        if a == 0 or (w > 0 and a * a * w < VAGUEST):
+        if a == 0 or a * a < VAGUEST * v:
             continue
         if t.pivots[j] < 0:
-            t.pivots[j], row[t.width] = place, w
+            t.pivots[j], row[t.width] = place, v
             return -1
         pivot = at(t.buffer, t.pivots[j])
         p, u = pivot[j], pivot[t.width]
         # The heavier row leads; otherwise a precise row would drown a vague one in its rounding.
-        if (w < 0 and not w < u < 0) or (u > 0 and a * a * w > MARGIN * (p * p * u)):
+        if (v < 0 and not v < u < 0) or (u > 0 and a * a * u > MARGIN * (p * p * v)):
             t.pivots[j], place = place, t.pivots[j]
-            pivot, row, p, a, u, w = row, pivot, a, p, w, u
-        inverse, gain = 1 / p, 0.0
+            pivot, row, p, a, u, v = row, pivot, a, p, v, u
+        ratio, gain = a * (1 / p) if u > 0 else a / p, 0.0
         if u > 0:
-            total = p * p * u + a * a * w
-            share = 1 / total
-            gain = a * w * share * p
-            u, w = total * inverse * inverse, w * (p * p * u * share)
-        pivot[t.width], ratio = u, a * inverse if u > 0 else a / p
+            before, v = v, v + ratio * ratio * u
+            share = 1 / v
+            gain, u = ratio * u * share, u * (before * share)
+        pivot[t.width] = u
         heavy, light = int(pivot[t.width + 1]), int(row[t.width + 1])
         emit(t.trace, ROTATE if u > 0 else SUBTRACT, heavy, light, ratio, gain)
-        if w < 0:
+        if v < 0:
             emit(t.trace, REACH, heavy + 1, light + 1, ratio, 0.0)
-        if w < 0 or t.careful:
+        if v < 0 or t.careful:
             for k in range(j + 1, t.n):
                 rest = row[k] - ratio * pivot[k]
                 row[k] = 0.0 if abs(rest) <= CANCELLED * abs(row[k]) else rest
                 pivot[k] += gain * row[k]
         else:
             rotate(pivot, row, j + 1, t.n, ratio, gain)
-    if t.counting and w > 0:  # nothing is left but 0 = b + noise
-        t.trace.constant[0] += 0.5 * (math.log(w) - LOG_2PI)
-        emit(t.trace, SQUARE, 0, int(row[t.width + 1]), 0.5 * w, 0.0)
+    if t.counting and v > 0:  # nothing is left but 0 = b + noise
+        t.trace.constant[0] -= 0.5 * (math.log(v) + LOG_2PI)
+        emit(t.trace, SQUARE, 0, int(row[t.width + 1]), 0.5 / v, 0.0)
     elif t.counting:
         t.trace.counts[DEGREE] += 1
         emit(t.trace, CHECK, 0, int(row[t.width + 1]), 0.0, 0.0)
@@ -112,7 +112,7 @@ def finish(t: Triangle, summed: int, maximise: bool, out: Any) -> None:
                 t.trace.counts[UNDETERMINED] += 1
             continue
         row = at(t.buffer, t.pivots[j])
-        w, lead = row[t.width], row[j]
+        w, lead = 1 / row[t.width] if row[t.width] > 0 else row[t.width], row[j]
         if j >= summed:
             scale = 1 / lead if w > 0 else 1.0
             copy(target, at(row, summed), n, scale)

@@ -9,6 +9,7 @@ import numpy as np
 
 from factorlab.algebra.factor import Factor, wrap
 from factorlab.algebra.gaussian import TAIL, kernel
+from factorlab.algebra.gaussian.condensing import room_for
 from factorlab.algebra.gaussian.factor import GaussianFactor
 from factorlab.algebra.gaussian.group import INTERPRETED_TIME, Group
 from factorlab.algebra.gaussian.mixture import Mixture, from_moments
@@ -19,6 +20,7 @@ from factorlab.inference.sequences.sweep import Chunk, Sweep, Timeline
 from factorlab.models.dbn import base, previous
 from factorlab.models.evidence import Cases
 
+Message = tuple[Array, Array]  # one row of a `Store`'s sides, and one of its matrices
 BARE = 2  # a kind of slice without factors, for what follows from the messages alone
 
 
@@ -35,11 +37,11 @@ class Store:
         """Make room for `rows` results, and two more matrices."""
         return cls(np.empty((rows, sides)), np.zeros(rows, np.int64), np.empty((rows + 2, cells)))
 
-    def get(self, row: int) -> tuple[Array, Array]:
+    def get(self, row: int) -> Message:
         """Copy a row out."""
-        return self.sides[row].copy(), self.matrices[self.kinds[row]].copy()
+        return self.sides[[row]], self.matrices[self.kinds[[row]]]
 
-    def put(self, row: int, matrix: int, message: tuple[Array, Array] | None) -> None:
+    def put(self, row: int, matrix: int, message: Message | None) -> None:
         """Copy a row in, with its matrix at the given place; None says nothing at all."""
         self.sides[row], self.matrices[matrix] = message or (0.0, 0.0)
         self.kinds[row] = matrix
@@ -153,13 +155,16 @@ class ChainSweep(Sweep[Messages]):
             evidence = [np.ascontiguousarray(x[:, ::-1]) for x in evidence]
         target = out or Store.empty(steps, *group.result_sizes(False))
         logs, infinite, filled = np.empty(steps), np.empty(steps, bool), -1
+        inputs = len(values) + 2 * self._n * len(messages) + 1
+        outputs = target.sides.shape[1] + group.noise_rows + inputs
+        room = np.empty(room_for(inputs, outputs) if steps > inputs else 0)
         while filled < 0:
             machine = group.machine(
                 group.inputs, 1, self._maximise, out is not None, len(cases.values) if noisy else -1
             )
             filled = kernel.scan.choose(group.executor, INTERPRETED_TIME * group.work * steps)(
                 *machine, evidence[0], evidence[1], group.watched, evidence[2],
-                *vars(store).values(), *vars(target).values(), used, logs, infinite,
+                *vars(store).values(), *vars(target).values(), used, logs, infinite, room,
             )  # fmt: skip
             if filled < 0:
                 group.lengthen(machine)
@@ -247,7 +252,11 @@ class ChainSweep(Sweep[Messages]):
             yield (
                 steps,
                 Mixture(
-                    variables, weights, out.sides, cov, functools.partial(_single, out.sides, cov)
+                    variables,
+                    weights,
+                    out.sides,
+                    cov,
+                    functools.partial(as_gaussian, out.sides, cov),
                 ),
             )
 
@@ -265,5 +274,6 @@ class ChainSweep(Sweep[Messages]):
                 column += variable.dim or 0
 
 
-def _single(mean: Array, cov: Array, variables: tuple[Variable, ...]) -> GaussianFactor:
-    return from_moments(variables, np.zeros(len(mean)), mean, cov)
+def as_gaussian(mean: Array, cov: Array, variables: tuple[Variable, ...]) -> GaussianFactor:
+    """Return the one component of a posterior."""
+    return from_moments(variables, np.zeros(mean.shape[:-1]), mean, cov)

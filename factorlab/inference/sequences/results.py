@@ -1,8 +1,9 @@
 """Posteriors over sequences."""
 
+import itertools
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -42,14 +43,14 @@ class SequencePosterior:
     ) -> None:
         self._predicted = predicted
         self._solution, self._sequence, self._index = solution, sequence, index
-        self._head, self._stop = solution.bounds[sequence : sequence + 2].tolist()
+        self._head, self._stop = solution.bounds.item(sequence), solution.bounds.item(sequence + 1)
         self._start = self._head + skip
 
     @property
     def log_evidence(self) -> float:
         """The log-likelihood of the sequence."""
         self._solution.require_determined()
-        return float(self._solution.totals[self._sequence])
+        return float(self._solution.totals.item(self._sequence))
 
     def marginal(self, *names: Names) -> Factor:
         """Return the joint posterior of the named variables at each step.
@@ -57,11 +58,10 @@ class SequencePosterior:
         With ``prev(name)`` among them, it starts at the second step. Under a flat prior, filtered
         moments are NaN until the data determine them.
         """
-        variables = self._solution.template.look_up(names)
         self._require_possible()
-        lagged = any(v.name not in self._solution.template.slice.number for v in variables)
+        joint, lagged = self._solution.named(names)
         start = min(max(self._start, self._head + lagged), self._stop)
-        return select(self._solution.joint(variables), slice(start, self._stop))
+        return select(joint, slice(start, self._stop))
 
     def marginals(self) -> dict[str, Factor]:
         """Return the posterior at each step of every variable that some step misses."""
@@ -99,7 +99,7 @@ class SequencePosterior:
         return to_frame(self.marginals(), range(len(self)) if self._index is None else self._index)
 
     def _require_possible(self) -> None:
-        if self._solution.totals[self._sequence] == -math.inf:
+        if self._solution.totals.item(self._sequence) == -math.inf:
             raise ImpossibleEvidence("the sequence has probability zero")
 
     def __len__(self) -> int:
@@ -137,7 +137,7 @@ class SequenceBatch(Sequence[SequencePosterior]):
         look_up(as_names(names), template.slice.number)
         if self.log_evidence.min(initial=0) == -np.inf:
             raise ImpossibleEvidence(f"sequence {self.log_evidence.argmin()} has probability zero")
-        return self._solution.joint(template.look_up(names))
+        return self._solution.named(names)[0]
 
     @overload
     def __getitem__(self, index: int) -> SequencePosterior: ...
@@ -148,6 +148,9 @@ class SequenceBatch(Sequence[SequencePosterior]):
         if isinstance(chosen, range):
             return [SequencePosterior(self._solution, i) for i in chosen]
         return SequencePosterior(self._solution, chosen)
+
+    def __iter__(self) -> Iterator[SequencePosterior]:
+        return map(SequencePosterior, itertools.repeat(self._solution), range(len(self)))
 
     def __len__(self) -> int:
         return len(self._solution.bounds) - 1

@@ -31,9 +31,9 @@ def assemble(variables: tuple[Variable, ...], pieces: Sequence[Piece], steps: in
 
 def select(factor: Factor, steps: slice | int) -> Factor:
     """Take some steps of a posterior, or one without its axis."""
-    weights = wrap(tuple([v for v in factor.variables if v.discrete]), factor.values[steps, ...])
     if not isinstance(factor, Mixture):
-        return weights
+        return wrap(factor.variables, factor.values[steps, ...])
+    weights = wrap(tuple([v for v in factor.variables if v.discrete]), factor.values[steps, ...])
     components = functools.partial(_some_components, factor, steps)
     return Mixture(factor.variables, weights, factor.mean[steps], factor.cov[steps], components)
 

@@ -46,19 +46,22 @@ class Template:
     nodes : pair of lists of Node
         Of the `FIRST` slice and of a `LATER` one.
     interface : list of Variable
-        Those that the next slice has as parents.
+        Those that the next slice has as parents, and any that are `also` asked for.
     """
 
-    def __init__(self, dbn: DBN, limits: Limits, executor: ExecutorName) -> None:
+    def __init__(
+        self, dbn: DBN, limits: Limits, executor: ExecutorName, also: tuple[str, ...] = ()
+    ) -> None:
         if not isinstance(dbn, DBN):
             raise ModelError(f"ForwardBackward needs a DBN, not {type(dbn).__name__}")
         self.dbn, self.limits, self.executor = copy.copy(dbn), limits, executor
         self.nodes = dbn.slices()
         self.slice = Snapshot(dbn.variables.values(), [], self.nodes[FIRST])
         used = {parent.name for node in self.nodes[LATER] for parent in node.parents}
-        self.interface = [v for v in self.slice.shown if previous(v).name in used]
+        self.interface = [v for v in self.slice.shown if previous(v).name in used or v.name in also]
+        self._also = also
         self.cache: dict[Any, Any] = {}
-        self._named = collect([*self.slice.shown, *map(previous, self.interface)])
+        self._named = collect([*self.slice.shown, *map(previous, self.slice.shown)])
         #: Continuous variables without a Gaussian factor, which may have no exact marginal.
         self.opaque = {
             n.child.name
@@ -68,11 +71,21 @@ class Template:
         }
 
     def look_up(self, names: Iterable[Any]) -> tuple[Variable, ...]:
-        """Find variables of a slice, and those of the interface in the previous one."""
+        """Find variables of a slice, or of the previous one."""
         return look_up(as_names(names), self._named)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Template, (self.dbn, self.limits, self.executor)
+        return Template, (self.dbn, self.limits, self.executor, self._also)
+
+    def carries(self, variables: Iterable[Variable]) -> bool:
+        """Say whether the messages hold all of `variables` that are in the previous slice."""
+        carried = {v.name for v in self.interface}
+        return all(v.name == base(v.name) or base(v.name) in carried for v in variables)
+
+    @remembered
+    def widened(self, names: tuple[str, ...]) -> "Template":
+        """Return the template whose messages also hold the named variables."""
+        return Template(self.dbn, self.limits, self.executor, names)
 
     @remembered
     def split(self, known: frozenset[int]) -> "Split":

@@ -9,11 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from factorlab.algebra.factor import Factor, wrap
+from factorlab.algebra.factor import Factor, as_names, wrap
 from factorlab.algebra.semirings import LogSumExp
 from factorlab.algebra.variable import Variable
 from factorlab.aliases import STATE, Array
-from factorlab.errors import ImpossibleEvidence, ModelError, RangeError, TooLarge, listing
+from factorlab.errors import (
+    EvidenceError,
+    ImpossibleEvidence,
+    ModelError,
+    RangeError,
+    TooLarge,
+    listing,
+)
 from factorlab.inference.exact import JunctionTree
 from factorlab.inference.hybrid import Conditioned, Unrepeatable
 from factorlab.inference.hybrid_beliefs import reduce
@@ -60,7 +67,8 @@ class Solution:
         self._split = split = template.split(data.observed if known is None else known)
         self._timeline = Timeline(split, template.slice, data, bounds, incoming is not None)
         self._incoming = incoming or (None, None)
-        self._joints: dict[tuple[Variable, ...], Factor] = {}
+        self._named: dict[tuple[str, ...], tuple[Factor, bool]] = {}
+        self._determined = False
         never = [v.name for v in split.vectors if template.slice.number[v.name] not in data.partly]
         if split.switches and never and bounds[-1]:
             raise ModelError(
@@ -100,35 +108,50 @@ class Solution:
 
     def require_determined(self) -> None:
         """Refuse a flat prior that the data do not determine."""
+        if self._determined:
+            return
         possible = self.totals[self._timeline.filled] > -math.inf
         if self.repeats and self._split.chain and self.chain.infinite[possible].any():
             raise ModelError(
                 f"the data do not determine {listing(sorted(self._split.chain))}, whose prior is "
                 "flat, so the integral is infinite; give it a proper prior, or observe more"
             )
+        self._determined = True
+
+    def named(self, names: tuple[Any, ...]) -> tuple[Factor, bool]:
+        """Return `joint` by names, and whether some are of the previous slice."""
+        key = names if len(names) == 1 and type(names[0]) is str else tuple(as_names(names))
+        if key not in self._named:
+            variables = self.template.look_up(key)
+            self._named[key] = self.joint(variables), any(name != base(name) for name in key)
+        return self._named[key]
 
     def joint(self, variables: tuple[Variable, ...]) -> Factor:
         """Return the posterior at every step; with a previous variable, not at a first one."""
-        if variables not in self._joints:
-            self.totals  # noqa: B018 - finds out whether the slices repeat
-            linked = [base(v.name) in self._split.chain for v in variables]
-            if self.repeats and not any(linked):
-                pieces: Iterator[Piece] = self.tables.joint(variables, self.smooth)
-            elif self.repeats and all(linked):
-                pieces = self.chain.joint(variables, self.smooth)
-            else:
-                pieces = self._joint_by_unrolling(variables)
-            self._joints[variables] = assemble(variables, list(pieces), int(self.bounds[-1]))
-        return self._joints[variables]
+        self.totals  # noqa: B018 - finds out whether the slices repeat
+        if not (template := self.template).carries(variables):
+            if self._timeline.start:
+                raise EvidenceError("a stream has only the previous variables that are parents")
+            wider = template.widened(
+                tuple(base(v.name) for v in variables if v.name != base(v.name))
+            )
+            return Solution(wider, self.data, self.bounds, self.smooth).joint(variables)
+        linked = [base(v.name) in self._split.chain for v in variables]
+        if self.repeats and not any(linked):
+            pieces: Iterator[Piece] = self.tables.joint(variables, self.smooth)
+        elif self.repeats and all(linked):
+            pieces = self.chain.joint(variables, self.smooth)
+        else:
+            pieces = self._joint_by_unrolling(variables)
+        return assemble(variables, list(pieces), int(self.bounds[-1]))
 
     def outgoing(self) -> tuple[Any, Any, float]:
         """Return the two messages after the last step, and the log weight that is in neither."""
-        table = None if self._split.only_chain else self.tables.last
-        return (
-            (table, self.chain.last, self.chain.carried)
-            if self._split.chain
-            else (table, None, 0.0)
-        )
+        split = self._split
+        message, weight = (self.chain.last, self.chain.carried) if split.chain else (None, 0.0)
+        if split.states:
+            return self.tables.last, message, weight
+        return None, message, weight + (0.0 if split.only_chain else float(self.tables.totals[0]))
 
     def alone(self, sequence: int) -> "Solution":
         """Return the solution of one of the sequences."""

@@ -12,6 +12,7 @@ from factorlab.errors import EvidenceError, ImpossibleEvidence, ModelError, list
 from factorlab.inference.sequences.rows import select
 from factorlab.inference.sequences.slices import Template
 from factorlab.inference.sequences.solution import Solution
+from factorlab.inference.sequences.stepper import Stepper
 from factorlab.models.data import concatenate
 from factorlab.models.evidence import (
     Cases,
@@ -38,12 +39,12 @@ class StepPosterior:
     exact = True
 
     def __init__(self, stream: "Stream", before: Step | None, window: list[Cases]) -> None:
-        self._template, self._pinned, self._before, self._window = (
-            stream.template,
-            stream.pinned,
-            before,
-            window,
-        )
+        self._template, self._pinned = stream.template, stream.pinned
+        self._before, self._window = before, window
+        self.shortcut: tuple[Stepper, Any] | None = None  # a stepper, and this step's message
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"shortcut": None}
 
     @cached_property
     def solution(self) -> Solution:
@@ -66,12 +67,19 @@ class StepPosterior:
 
     def marginal(self, *names: Names) -> Factor:
         """Return the joint posterior of the named variables, which may include ``prev(name)``."""
+        if (
+            self.shortcut
+            and len(names) == 1
+            and isinstance(names[0], str)
+            and names[0] in self.shortcut[0].vectors
+        ):
+            return self.shortcut[0].marginal(self.shortcut[1], names[0])
         variables = self._template.look_up(names)
         if self._before is None and any(
             v.name not in self._template.slice.number for v in variables
         ):
             raise EvidenceError("the first step has no previous one")
-        return select(self.solution.joint(variables), int(self._before is not None))
+        return select(self.solution.named(names)[0], int(self._before is not None))
 
     def marginals(self) -> dict[str, Factor]:
         """Return the posterior of each variable that the step misses."""
@@ -90,7 +98,7 @@ class Stream:
     def __init__(self, template: Template, lag: int) -> None:
         check_count(lag, "lag", 0)
         self.template, self.pinned = template, frozenset[int]()
-        self._lag = lag
+        self._lag, self._steppers = lag, dict[Any, Stepper | None]()
         self._steps: collections.deque[Step] = collections.deque(maxlen=lag + 2)
 
     def update(
@@ -115,6 +123,12 @@ class Stream:
             names = [model.variables[v].name for v in sorted(self.pinned - cases.observed)]
             raise ModelError(f"a stream needs {listing(names)} at every step; smooth takes gaps")
         posterior = StepPosterior(self, before, [cases])
+        if before is not None and not cases.weighted and (stepper := self._stepper(cases)):
+            message, weight = stepper.advance(before.messages[1], cases)
+            if math.isfinite(weight):  # anything else gets its error below
+                posterior.shortcut = stepper, message
+                self._steps.append(Step(cases, (None, message), before.log_weight + weight))
+                return posterior
         solution = posterior.solution
         if solution.totals[0] == -math.inf:
             raise ImpossibleEvidence("this step has probability zero, given the earlier ones")
@@ -139,6 +153,26 @@ class Stream:
         steps = list(self._steps)
         before = steps.pop(0) if len(steps) > self._lag + 1 else None
         return StepPosterior(self, before, [step.cases for step in steps])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_steppers": {}}
+
+    def _stepper(self, cases: Cases) -> Stepper | None:
+        """Return the quick way to take such a step, if the network is a Kalman model."""
+        key = cases.observed, cases.partly
+        if key not in self._steppers:
+            model = self.template.slice
+            interface = [model.number[v.name] for v in self.template.interface]
+            split = self.template.split(cases.observed.difference(interface))
+            plain = (
+                split.only_chain
+                and split.linear
+                and not (split.switches or split.states or self.pinned)
+            )
+            if len(self._steppers) > 64:
+                self._steppers.clear()
+            self._steppers[key] = Stepper(split, cases) if plain and split.chain else None
+        return self._steppers[key]
 
     def _pin(self, cases: Cases) -> frozenset[int]:
         """Choose the variables of the interface that stay out of the message."""
