@@ -320,3 +320,13 @@ def test_hidden_switches_of_a_hidden_state_are_refused():
 def test_bad_data_is_named(data, options, message):
     with pytest.raises(fl.EvidenceError, match=message):
         fl.ForwardBackward(fl.zoo.input_output_hmm(2, 2, symbols=2)).smooth(data, **options)
+
+
+@pytest.mark.parametrize(
+    "names", [("state", "obs"), (fl.prev("obs"), "state"), (fl.prev("state"), "obs")]
+)
+def test_joint_of_the_chain_and_its_readings(names):
+    dbn, data = fl.zoo.lds(2, 1), {"obs": [0.5, -1.0, 2.0]}
+    joint = fl.ForwardBackward(dbn).smooth(data).marginal(*names)
+    unrolled = [f"{n}@1".replace("[t-1]@1", "@0") for n in names]
+    same(joint, infer(dbn, 3, data).marginal(*unrolled), 1)

@@ -7,6 +7,8 @@ import numpy as np
 
 from factorlab.aliases import Array
 
+CANCELLED = 1e-13  # a difference this small beside its terms is rounding
+
 
 def compiled_twins() -> list[ModuleType]:
     """Import the twins, and list the modules that a kernel which uses them depends on."""
@@ -20,12 +22,19 @@ def at(array: Any, offset: int) -> Any:
     return array.reshape(-1)[offset:]
 
 
+def chop(x: Array, floor: Array) -> Array:
+    """Return `x`, with zero wherever its size is within that of `floor`."""
+    return x * (abs(x) > abs(floor))
+
+
 def rotate(heavy: Array, light: Array, start: int, stop: int, ratio: float, gain: float) -> None:
     """Take `ratio` of the heavy row from the light one, and add `gain` of that to the heavy one.
 
+    What cancels becomes zero: in a row that is nearly exact, a residue would pass for information.
     The twin works on whole vectors of 8, so it writes garbage just before `start`.
     """
-    light[start:stop] -= ratio * heavy[start:stop]
+    before = light[start:stop]
+    light[start:stop] = chop(before - ratio * heavy[start:stop], CANCELLED * before)
     heavy[start:stop] += gain * light[start:stop]
 
 

@@ -34,8 +34,6 @@ class CPD(abc.ABC):
     dim: int | None = 1
     #: Whether the child is an input, which must be observed and has no distribution.
     is_input = False
-    #: Whether it integrates to one over the child.
-    is_proper = True
     #: A continuous child's value (dim,), if it is always the same, as after `BayesNet.do`.
     constant: Array | None = None
 

@@ -23,8 +23,6 @@ class Flat(CPD):
     dim : int
     """
 
-    is_proper = False
-
     def __init__(self, dim: int = 1) -> None:
         self.dim = dim
 

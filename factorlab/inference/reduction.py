@@ -82,6 +82,7 @@ class Reduction:
             neighbours = {v.name for i in members for v in self._gaussians[i].discrete}
             merged.setdefault(frozenset(neighbours - self.known), []).extend(members)
         self.members = sorted(map(sorted, merged.values()))
+        self.spare_entries = 3 * len(self.members)  # every query uses every group
         self.group_of = {
             name: index
             for index, members in enumerate(self.members)
@@ -125,11 +126,7 @@ class Reduction:
         """Plan a group's joint over `keep`, or with None the marginal of each variable."""
         factors = [self._gaussians[i] for i in self.members[index]]
         options: dict[str, Any] = {"limits": self.limits, "executor": self.executor}
-        # Only where some integral may be infinite must noisy rows, too, decide on rank.
-        careful = self._nodes is None or not all(node.cpd.is_proper for node in self._nodes)
-        return Group(
-            factors, self.model.offsets, self.known, self.partly, keep, careful=careful, **options
-        )
+        return Group(factors, self.model.offsets, self.known, self.partly, keep, **options)
 
     @remembered
     @collector_paused

@@ -5,10 +5,20 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import overload
+from numba.extending import overload, register_jitable
 
 from factorlab.algebra import primitives
-from factorlab.algebra.compiled.simd import address, advance, apply, load, repeat, store, vector
+from factorlab.algebra.compiled.simd import (
+    VECTOR_OPERATIONS,
+    address,
+    advance,
+    apply,
+    chop,
+    load,
+    repeat,
+    store,
+    vector,
+)
 from factorlab.jit import inlined
 
 _OPTIONS = {"jit_options": {"_nrt": False, "forceinline": True}, "strict": False}
@@ -26,13 +36,19 @@ def _at(array: Any, offset: Any) -> Any:
     return lambda array, offset: advance(address(array), offset)
 
 
+VECTOR_OPERATIONS[primitives.chop] = chop
+register_jitable(primitives.chop)  # so that compiled code can name it
+
+
 @twin_of(primitives.rotate)
 def _rotate(heavy: Any, light: Any, start: int, stop: int, ratio: float, gain: float) -> None:
     ratios, gains = vector(-ratio, 8), vector(gain, 8)
+    floors = vector(primitives.CANCELLED, 8)
     for k in range(start & ~7, stop, 8):  # aligned, so that each load finds the last store
         p, q = advance(heavy, k), advance(light, k)
-        x = load(p, 8, gains)
-        y = apply(np.add, load(q, 8, gains), apply(np.multiply, ratios, x))
+        x, before = load(p, 8, gains), load(q, 8, gains)
+        y = apply(np.add, before, apply(np.multiply, ratios, x))
+        y = apply(primitives.chop, y, apply(np.multiply, floors, before))
         store(q, 8, y)
         store(p, 8, apply(np.add, x, apply(np.multiply, gains, y)))
 

@@ -52,6 +52,16 @@ def broadcast(builder: Any, scalar: Any, width: int) -> Any:
     )
 
 
+def chop(builder: Any, x: Any, floor: Any) -> Any:
+    """Emit `x`, with zero wherever its size is within that of `floor`."""
+    signature = ir.FunctionType(x.type, [x.type])
+    size = cgutils.get_or_insert_function(
+        builder.module, signature, f"llvm.fabs.v{x.type.count}f64"
+    )
+    small = builder.fcmp_ordered("<=", builder.call(size, [x]), builder.call(size, [floor]))
+    return builder.select(small, ir.Constant(x.type, None), x)
+
+
 def _first_lanes(builder: Any, vector: Any, count: Any) -> Any:
     counts = broadcast(builder, builder.trunc(count, _INT), vector.type.count)
     return builder.icmp_signed("<", _lanes(range(vector.type.count)), counts)

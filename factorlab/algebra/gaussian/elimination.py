@@ -8,6 +8,7 @@ import math
 from typing import Any, NamedTuple
 
 from factorlab.algebra.gaussian import TAIL
+from factorlab.algebra.gaussian.moments import merge, solve
 from factorlab.algebra.gaussian.trace import (
     COPY,
     DEGREE,
@@ -15,14 +16,20 @@ from factorlab.algebra.gaussian.trace import (
     LOAD,
     REACH,
     REGISTERS,
-    SET,
     SUBTRACT,
     UNDETERMINED,
     Trace,
     emit,
 )
-from factorlab.algebra.gaussian.triangle import Triangle, absorb, export, finish, solve
-from factorlab.algebra.primitives import at, clear, copy
+from factorlab.algebra.gaussian.triangle import (
+    Triangle,
+    absorb,
+    export,
+    finish,
+    start_row,
+    substitute,
+)
+from factorlab.algebra.primitives import at, copy
 from factorlab.jit import inlined, plain
 from factorlab.planning.program import INDICATE
 
@@ -33,7 +40,7 @@ HIDDEN, DROPPED, INDICATED = range(3)
 INSTRUCTIONS, VARIABLES, OUTPUTS, SELECTORS = range(4)  # how many there are
 FACTORS = 4  # inputs that are factors; the others are messages, stored like computed slots
 UP = 5  # instructions of the up pass
-CAREFUL, MAXIMISE = 6, 7
+HALVES, MAXIMISE = 6, 7  # of every triangle; whether to maximise
 ROWS = 8  # whether the output is exported as rows, and not solved for its moments
 NOISE = 9  # the component that has the first row's noise, or -1
 BUFFER = 10  # where the triangle starts in the scratch floats
@@ -108,9 +115,17 @@ def eliminate(
     for i in range(settings[OUTPUTS]):
         rows, n = at(scratch, blocks.places[blocks.outputs[i]]), blocks.widths[blocks.outputs[i]]
         if settings[ROWS]:
-            export(trace, rows, n, register, out)
+            export(trace, rows, settings[HALVES] * n, n, register, out)
         else:
-            solve(trace, rows, n, register, at(scratch, settings[BUFFER]), at(out, cell))
+            buffer, order = at(scratch, settings[BUFFER]), at(blocks.pivots, 2 * n)
+            for j in range(n):
+                order[j] = j
+            if settings[HALVES] == 2:
+                t = Triangle(buffer, blocks.pivots, 2, n, (n + 7) & ~7, False, trace)
+                merged = at(buffer, 2 * n * (t.width + 8))
+                merge(t, rows, order, merged)
+                rows = merged
+            solve(trace, rows, n, order, register, buffer, at(out, cell))
         register, cell = register + n, cell + n * n
 
 
@@ -131,28 +146,23 @@ def _contract(
     summed = _number_columns(blocks, out, a, b)
     n = summed + blocks.widths[out]
     buffer, width = at(scratch, settings[BUFFER]), (n + 7) & ~7
-    t = Triangle(buffer, blocks.pivots, n, width, settings[CAREFUL] != 0, counting, trace)
-    for j in range(n):
+    halves = settings[HALVES]
+    t = Triangle(buffer, blocks.pivots, halves, n, width, counting, trace)
+    for j in range(halves * n):
         t.pivots[j] = -1
-    free = fresh = turn = 0
-    turns = 1
-    # Exact rows wait for a second turn. Each then meets one noisy row in its column, so even a
-    # tiny coefficient, which swells that row, cannot make two of them nearly parallel.
-    while turn < turns:
-        for side in range(2):
-            slot = b if side else a
-            rows = at(factors if slot <= settings[FACTORS] else scratch, blocks.places[slot])
-            for count in range(blocks.heights[slot]):
-                index = count if turn else blocks.heights[slot] - 1 - count  # short rows first
-                row = at(rows, index * (blocks.widths[slot] + TAIL))
-                w = row[blocks.widths[slot] + 2]
-                turns = 2 if w < OBSERVED else turns
-                if w and (w < OBSERVED) == turn:
-                    free = absorb(t, free, _load(blocks, t, at(buffer, free), slot, index, row))
-                    if free < 0:
-                        fresh += width + 8
-                        free = fresh
-        turn += 1
+    free = fresh = 0
+    for side in range(2):
+        slot = b if side else a
+        rows = at(factors if slot <= settings[FACTORS] else scratch, blocks.places[slot])
+        for index in range(blocks.heights[slot] - 1, -1, -1):  # short rows first, to stay sparse
+            row = at(rows, index * (blocks.widths[slot] + TAIL))
+            if row[blocks.widths[slot] + 2]:
+                free = absorb(t, free, _load(blocks, t, at(buffer, free), slot, index, row))
+                if free < 0:
+                    fresh += width + 8
+                    free = fresh
+    if halves == 2:
+        substitute(t, summed)
     finish(t, summed, settings[MAXIMISE] != 0, at(scratch, blocks.places[out]))
     for side in range(3):
         slot = (out, a, b)[side]
@@ -182,20 +192,12 @@ def _number_columns(blocks: Blocks, out: int, a: int, b: int) -> int:
 @inlined
 def _load(blocks: Blocks, t: Triangle, target: Any, slot: int, index: int, row: Any) -> int:
     """Copy row number `index` of `slot` into the triangle, and return its first column."""
-    trace, tail, register = t.trace, at(row, blocks.widths[slot]), t.trace.counts[REGISTERS]
-    trace.counts[REGISTERS] += 2
-    w = tail[2]
-    for part in range(2 if w < 0 else 1):
-        if slot <= blocks.settings[FACTORS]:
-            emit(trace, SET, 0, register + part, tail[part], 0.0)
-        else:
-            emit(trace, COPY, int(tail[0]) + part, register + part, tail[1], 0.0)
+    trace, tail = t.trace, at(row, blocks.widths[slot])
+    w, register = tail[2], start_row(t, tail, target, slot > blocks.settings[FACTORS])
     if w > 0 and slot <= blocks.settings[FACTORS] and blocks.settings[NOISE] >= 0:
         noise = blocks.settings[NOISE] + blocks.first_rows[slot - 1] + index
         emit(trace, LOAD, noise, register + 1, 0.0, 0.0)
         emit(trace, SUBTRACT, register + 1, register, 1 / math.sqrt(w), 0.0)
-    clear(target, t.n)
-    target[t.width], target[t.width + 1] = 1 / w if w > 0 else w, register
     first, k = t.n, 0
     for j in range(blocks.starts[slot], blocks.starts[slot + 1]):
         v = blocks.members[j]
@@ -215,10 +217,10 @@ def _load(blocks: Blocks, t: Triangle, target: Any, slot: int, index: int, row: 
 @inlined
 def _indicate(blocks: Blocks, trace: Trace, slot: int, rows: Any, case: Any, stride: int) -> None:
     n, v = blocks.widths[slot], blocks.members[blocks.starts[slot]]
-    for i in range(n):
+    for i in range(blocks.heights[slot]):
         row, register = at(rows, i * (n + TAIL)), trace.counts[REGISTERS]
         row[n + 2] = 0.0
-        if not math.isnan(case[(blocks.offsets[v] + i) * stride]):
+        if i < n and not math.isnan(case[(blocks.offsets[v] + i) * stride]):
             trace.counts[REGISTERS] += 2
             for k in range(n):
                 row[k] = 1.0 if k == i else 0.0

@@ -70,8 +70,8 @@ class Group:
         The continuous variables of the one output. By default each is an output.
     messages : sequence of sequence of Variable
         The scopes of further inputs, all of one width, which `kernel.scan` provides.
-    careful : bool
-        Whether some integral may be infinite, which takes time to notice.
+    exact : bool
+        Whether the messages have room for exact rows, even if these factors have none.
 
     Attributes
     ----------
@@ -94,11 +94,12 @@ class Group:
         keep: Sequence[str] | None = None,
         messages: Sequence[Sequence[Variable]] = (),
         *,
-        careful: bool = True,
+        exact: bool = False,
         limits: Limits = Limits(),  # noqa: B008 - it is immutable
         executor: str = "auto",
     ) -> None:
         self.limits, self.executor = limits, executor
+        self._halves = 2 if exact or any(f.has_exact_rows for f in factors) else 1
         inputs = [*(f.continuous for f in factors), *messages]
         self.continuous = list(collect(v for scope in inputs for v in scope).values())
         discrete = collect(v for f in factors for v in f.discrete).values()
@@ -123,7 +124,7 @@ class Group:
         self.watched = np.array(
             [firsts[v] + d for v in indicated for d in range(dims[v])], np.int64
         )
-        self._lay_out(program, factors, dims, firsts, roles, careful)
+        self._lay_out(program, factors, dims, firsts, roles)
         self.inputs = self.pack(factors)
         self._last: tuple[Any, ...] = (None,)  # the key, trace and covariances of a lone case
 
@@ -134,16 +135,15 @@ class Group:
         dims: Array,
         firsts: Array,
         roles: Array,
-        careful: bool,
     ) -> None:
         """Work out the first fields of `elimination.Blocks`, and how much room a run needs."""
         code, starts, members, _ = program.arrays
         outputs, messages = np.array(program.outputs), slice(1 + len(factors), 1 + program.inputs)
         running = np.concatenate([[0], dims[members].cumsum()])
         widths = running[starts[1:]] - running[starts[:-1]]
-        heights = widths.copy()
+        heights = self._halves * widths
         heights[1 : 1 + len(factors)] = self._heights = [f.rows.shape[-2] for f in factors]
-        cells = np.maximum(widths * (widths + TAIL), 1).astype(float)
+        cells = np.maximum(heights * (widths + TAIL), 1).astype(float)
         places, _, end = place(code, np.ones(len(code), bool), cells, outputs)
         places[messages] = end + cells[messages].cumsum() - cells[messages]
         buffer = int(end + cells[messages].sum() + 7) & ~7
@@ -151,7 +151,7 @@ class Group:
         self.output_dims = widths[outputs]
         loads, columns = heights[code[:, 2:]].sum(1), widths[code[:, 1:]].sum(1)
         self._widest = int(columns.max())
-        self._scratch = buffer + 2 * (self._widest + 2) * (self._widest + 16)
+        self._scratch = buffer + 2 * self._halves * (self._widest + 2) * (self._widest + 16)
         self._capacity = int(
             min((loads + 4) @ (columns + 4) + self.output_dims @ self.output_dims, 1 << 18)
         )
@@ -159,13 +159,13 @@ class Group:
 
         # The registers hold the messages, the observed values, the results, and then each row.
         observed = dims * (roles != elimination.HIDDEN)
-        registers = 2 * widths[messages].sum() + observed.cumsum() - observed
-        result = 2 * widths[messages].sum() + observed.sum()
-        free = result + 2 * self.output_dims.sum()
-        self._registers = int(free + 2 * (loads.sum() + widths[code[:, 1]].sum()) + 2)
+        registers = 2 * heights[messages].sum() + observed.cumsum() - observed
+        result = 2 * heights[messages].sum() + observed.sum()
+        free = result + 2 * heights[outputs].sum()
+        self._registers = int(free + 2 * (loads.sum() + 2 * heights[code[:, 1]].sum()) + 2)
         up = np.flatnonzero(code[:, 1] == outputs[0])[0] + 1
         counts = len(code), len(dims), len(outputs), 0, len(factors), up
-        settings = [*counts, careful, False, False, -1, buffer, result, free, 0]
+        settings = [*counts, self._halves, False, False, -1, buffer, result, free, 0]
         self._fields = (
             settings,
             code,
@@ -209,7 +209,7 @@ class Group:
         scratch = (
             np.zeros(len(neighbour) + 1),
             np.full(len(self.continuous), -1),
-            np.zeros(self._widest),
+            np.zeros(3 * self._widest),
         )
         program = packed(*self._fields, starts, first_rows, selectors, *scratch)
         program[program[0] + elimination.SELECTORS] = len(selectors)
@@ -235,7 +235,8 @@ class Group:
     def result_sizes(self, rows: bool) -> tuple[int, int]:
         """Count the results that differ by case, and the cells that a class of cases shares."""
         n = int(self.output_dims[0])
-        return (2 * n, n * (n + TAIL)) if rows else self._moment_sizes
+        height = self._halves * n
+        return (2 * height, height * (n + TAIL)) if rows else self._moment_sizes
 
     def machine(
         self,
@@ -332,10 +333,10 @@ class Group:
         return Solution(logs, counts[..., 0], means, covs, classes)
 
     def to_rows(self, solution: Solution) -> Array:
-        """Put together the rows (cases, configurations, n, n + TAIL) of a run with ``rows``."""
+        """Put together the rows (cases, configurations, any, n + TAIL) of a run with ``rows``."""
         n, (count, cases) = int(self.output_dims[0]), solution.logs.shape
-        rows = solution.covs[solution.classes].reshape(cases, count, n, n + TAIL)
-        rows[..., B:PRECISION] = solution.means.transpose(2, 0, 1).reshape(cases, count, n, 2)
+        rows = solution.covs[solution.classes].reshape(cases, count, self._halves * n, n + TAIL)
+        rows[..., B:PRECISION] = solution.means.transpose(2, 0, 1).reshape(*rows.shape[:3], 2)
         return rows
 
     def check(self, logs: Array, infinite: Any) -> None:

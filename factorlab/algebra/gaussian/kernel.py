@@ -4,7 +4,7 @@ import math
 from types import ModuleType
 
 from factorlab.algebra import primitives
-from factorlab.algebra.gaussian import TAIL, condensing, elimination, trace, triangle
+from factorlab.algebra.gaussian import TAIL, condensing, elimination, moments, trace, triangle
 from factorlab.algebra.gaussian.condensing import SHORTEST, apply_condensed, condense
 from factorlab.algebra.gaussian.elimination import FACTORS, RESULT, ZERO, eliminate, open_blocks
 from factorlab.algebra.gaussian.trace import (
@@ -23,7 +23,7 @@ SETTLED = 4e-15  # a message that changes by less, relative to its own scale, ha
 
 
 def _uses() -> list[ModuleType]:
-    return [*primitives.compiled_twins(), condensing, elimination, trace, triangle]
+    return [*primitives.compiled_twins(), condensing, elimination, moments, trace, triangle]
 
 
 def _batch(
@@ -130,6 +130,7 @@ def _scan(
     first_slot, result, kind = 1 + blocks.settings[FACTORS], blocks.settings[RESULT], -1
     feeds_back, zero = messages == 1 and used > 0, at(blocks.settings, ZERO)
     carried, results, streak, columns = messages * sides.shape[1], out_sides.shape[1], 0, 0
+    n, height = blocks.widths[first_slot], blocks.heights[first_slot]
     for case in range(cases):
         same = case > 0
         for i in range(len(states)):
@@ -140,22 +141,15 @@ def _scan(
         for m in range(messages if same else 0):
             same &= kinds[rows[m, case]] == kinds[rows[m, case - 1]]
         for m in range(messages):
-            n, source = blocks.widths[first_slot + m], at(sides, rows[m, case] * sides.shape[1])
-            for k in range(2 * n):
-                registers[2 * n * m + k] = source[k]
+            source = at(sides, rows[m, case] * 2 * height)
+            for k in range(2 * height):
+                registers[2 * height * m + k] = source[k]
             if not same:
-                target = at(scratch, blocks.places[first_slot + m])
-                primitives.copy(
-                    target,
-                    at(matrices, kinds[rows[m, case]] * matrices.shape[1]),
-                    n * (n + TAIL),
-                    1.0,
-                )
-                for i in range(n):
-                    target[i * (n + TAIL) + n], target[i * (n + TAIL) + n + 1] = (
-                        2 * (n * m + i),
-                        1.0,
-                    )
+                target, cells = at(scratch, blocks.places[first_slot + m]), matrices.shape[1]
+                primitives.copy(target, at(matrices, kinds[rows[m, case]] * cells), cells, 1.0)
+                for i in range(height):
+                    tail = at(target, i * (n + TAIL) + n)
+                    tail[0], tail[1] = 2 * (height * m + i), 1.0
         if not same:
             out = at(out_matrices, used * out_matrices.shape[1])
             eliminate(blocks, at(factors, 0), at(scratch, 0), record, at(values, case), cases, out)
@@ -163,7 +157,7 @@ def _scan(
                 return -1
             kind = kinds[rows[0, case]] if feeds_back else -1
             if not feeds_back or not _settled(
-                at(matrices, kind * matrices.shape[1]), out, blocks.widths[first_slot]
+                at(matrices, kind * matrices.shape[1]), out, height, n
             ):
                 kind, used = used, used + 1
         streak, columns = (streak + 1, columns) if same else (0, 0)
@@ -198,15 +192,15 @@ def _scan(
 
 
 @inlined
-def _settled(old: Array, new: Array, n: int) -> bool:
+def _settled(old: Array, new: Array, height: int, n: int) -> bool:
     """Say whether two messages have the same coefficients, in any units, but for rounding."""
     stride = n + TAIL
-    for i in range(n):
+    for i in range(height):
         w = new[i * stride + n + 2]
         if abs(w - old[i * stride + n + 2]) > SETTLED * abs(w):
             return False
-    for i in range(n):
-        for j in range(i, n):
+    for i in range(height):
+        for j in range(n):
             w, u, a = new[i * stride + n + 2], new[j * stride + n + 2], new[i * stride + j]
             scale = math.sqrt(u / w) if w > 0 and u > 0 else 0.0
             if abs(a - old[i * stride + j]) > SETTLED * (abs(a) + scale):

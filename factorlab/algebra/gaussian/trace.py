@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from factorlab.algebra.primitives import at
 from factorlab.jit import inlined
 
-AGREEING = 1e-11  # the two sides of an exact equation may differ by this share of its reach
+AGREEING = 1e-13  # the two sides of an exact equation may differ by this share of its reach
 
 # With the registers i and j, and the numbers x and y:
 ROTATE = 0  # j -= x i; i += y j

@@ -5,6 +5,10 @@ register. An exact row has its negative precision in place of a variance; of two
 zero stands earlier in the model.
 A row that is stored for a later step is ``[a, register, scale, precision]``: its right-hand side
 is that multiple of the register.
+
+Where a model has exact rows, they form a second triangle, and are substituted into the noisy ones
+only for a column that is eliminated. Solving an exact row for a variable that it barely depends
+on would drown what the noisy rows say of that variable.
 """
 
 import math
@@ -16,6 +20,7 @@ from factorlab.algebra.gaussian.trace import (
     COPY,
     DEGREE,
     REACH,
+    REGISTERS,
     ROTATE,
     SET,
     SQUARE,
@@ -24,11 +29,10 @@ from factorlab.algebra.gaussian.trace import (
     Trace,
     emit,
 )
-from factorlab.algebra.primitives import at, clear, copy, rotate, sum_product
-from factorlab.jit import inlined
+from factorlab.algebra.primitives import at, clear, copy, rotate
+from factorlab.jit import inlined, plain
 
 LOG_2PI = math.log(2 * math.pi)
-CANCELLED = 1e-10  # a difference this small beside its terms is taken for zero, to decide rank
 # Beyond these a row holds no information on a column, or is exact: 1e145 and 1e-125 as a
 # standard deviation. Noiseless contracting dynamics reach both within a few hundred steps.
 VAGUEST, SHARPEST = 1e-290, 1e250
@@ -40,10 +44,10 @@ class Triangle(NamedTuple):
     """A triangle under construction."""
 
     buffer: Any
-    pivots: Any  # (n,): the place of the row that leads each column, or -1
+    pivots: Any  # (halves, n): the place of the row that leads each column, or -1
+    halves: int  # 2 if exact rows have a triangle of their own
     n: int
     width: int
-    careful: bool  # whether noisy rows, too, take cancellation for zero
     counting: bool  # whether the log weight is kept, as in the up pass
     trace: Trace
 
@@ -56,18 +60,19 @@ def absorb(t: Triangle, place: int, first: int) -> int:
     """
     row = at(t.buffer, place)
     v = row[t.width]
+    pivots = at(t.pivots, t.n if v < 0 and t.halves == 2 else 0)
     for j in range(first, t.n):
         a = row[j]
         if a == 0 or a * a < VAGUEST * v:
             continue
-        if t.pivots[j] < 0:
-            t.pivots[j], row[t.width] = place, v
+        if pivots[j] < 0:
+            pivots[j], row[t.width] = place, v
             return -1
-        pivot = at(t.buffer, t.pivots[j])
+        pivot = at(t.buffer, pivots[j])
         p, u = pivot[j], pivot[t.width]
         # The heavier row leads; otherwise a precise row would drown a vague one in its rounding.
         if (v < 0 and not v < u < 0) or (u > 0 and a * a * u > MARGIN * (p * p * v)):
-            t.pivots[j], place = place, t.pivots[j]
+            pivots[j], place = place, pivots[j]
             pivot, row, p, a, u, v = row, pivot, a, p, v, u
         ratio, gain = a * (1 / p) if u > 0 else a / p, 0.0
         if u > 0:
@@ -79,13 +84,7 @@ def absorb(t: Triangle, place: int, first: int) -> int:
         emit(t.trace, ROTATE if u > 0 else SUBTRACT, heavy, light, ratio, gain)
         if v < 0:
             emit(t.trace, REACH, heavy + 1, light + 1, ratio, 0.0)
-        if v < 0 or t.careful:
-            for k in range(j + 1, t.n):
-                rest = row[k] - ratio * pivot[k]
-                row[k] = 0.0 if abs(rest) <= CANCELLED * abs(row[k]) else rest
-                pivot[k] += gain * row[k]
-        else:
-            rotate(pivot, row, j + 1, t.n, ratio, gain)
+        rotate(pivot, row, j + 1, t.n, ratio, gain)
     if t.counting and v > 0:  # nothing is left but 0 = b + noise
         t.trace.constant[0] -= 0.5 * (math.log(v) + LOG_2PI)
         emit(t.trace, SQUARE, 0, int(row[t.width + 1]), 0.5 / v, 0.0)
@@ -93,6 +92,17 @@ def absorb(t: Triangle, place: int, first: int) -> int:
         t.trace.counts[DEGREE] += 1
         emit(t.trace, CHECK, 0, int(row[t.width + 1]), 0.0, 0.0)
     return place
+
+
+@plain
+def substitute(t: Triangle, columns: int) -> None:
+    """Let the exact rows of a second triangle lead their columns, among the first `columns`."""
+    for j in range(columns):
+        noisy, exact = t.pivots[j], t.pivots[t.n + j]
+        if exact >= 0:
+            t.pivots[j], t.pivots[t.n + j] = exact, -1
+            if noisy >= 0:
+                absorb(t, noisy, j)
 
 
 @inlined
@@ -103,45 +113,71 @@ def finish(t: Triangle, summed: int, maximise: bool, out: Any) -> None:
     never scaled, so that it keeps its own variable's unit.
     """
     n, leads = t.n - summed, 1.0
-    for j in range(t.n):
-        target = at(out, max(j - summed, 0) * (n + TAIL))
-        if t.pivots[j] < 0:
+    for half in range(t.halves):
+        for j in range(summed if half else 0, t.n):
+            target, place = (
+                at(out, (half * n + max(j - summed, 0)) * (n + TAIL)),
+                t.pivots[half * t.n + j],
+            )
+            if place < 0:
+                if j >= summed:
+                    target[n + 2] = 0.0
+                elif t.counting:
+                    t.trace.counts[UNDETERMINED] += 1
+                continue
+            row = at(t.buffer, place)
+            w, lead = 1 / row[t.width] if row[t.width] > 0 else row[t.width], row[j]
             if j >= summed:
-                target[n + 2] = 0.0
-            elif t.counting:
-                t.trace.counts[UNDETERMINED] += 1
-            continue
-        row = at(t.buffer, t.pivots[j])
-        w, lead = 1 / row[t.width] if row[t.width] > 0 else row[t.width], row[j]
-        if j >= summed:
-            scale = 1 / lead if w > 0 else 1.0
-            copy(target, at(row, summed), n, scale)
-            for k in range(j - summed):
-                target[k] = 0.0
-            if w > 0:
-                target[j - summed], w = 1.0, w * lead * lead
+                _store(t, row, summed, j - summed, w, target)
+                leads *= lead if w > 0 else 1.0
+            elif not maximise:
                 leads *= lead
-            if w > SHARPEST:
-                w, register = EARLY, int(row[t.width + 1])
-                emit(t.trace, COPY, register, register + 1, 1.0, 0.0)
-            target[n], target[n + 1], target[n + 2] = row[t.width + 1], scale, w
-        elif not maximise:
-            leads *= lead
-        elif t.counting and w > 0:
-            t.trace.constant[0] += 0.5 * (math.log(w) - LOG_2PI)
-        elif t.counting:
-            t.trace.counts[DEGREE] += 1
-        if not 1e-50 < abs(leads) < 1e50:  # one log serves many rows
-            t.trace.constant[0] -= math.log(abs(leads)) if t.counting else 0.0
-            leads = 1.0
+            elif t.counting and w > 0:
+                t.trace.constant[0] += 0.5 * (math.log(w) - LOG_2PI)
+            elif t.counting:
+                t.trace.counts[DEGREE] += 1
+            if not 1e-50 < abs(leads) < 1e50:  # one log serves many rows
+                t.trace.constant[0] -= math.log(abs(leads)) if t.counting else 0.0
+                leads = 1.0
     if t.counting and leads != 1:
         t.trace.constant[0] -= math.log(abs(leads))
 
 
 @inlined
-def export(trace: Trace, rows: Any, n: int, register: int, out: Any) -> None:
+def _store(t: Triangle, row: Any, summed: int, i: int, w: float, target: Any) -> None:
+    """Store the row of precision `w` that leads column `i` of those that are kept."""
+    n, lead = t.n - summed, row[summed + i]
+    scale = 1 / lead if w > 0 else 1.0
+    copy(target, at(row, summed), n, scale)
+    for k in range(i):
+        target[k] = 0.0
+    if w > 0:
+        target[i], w = 1.0, w * lead * lead
+    if w > SHARPEST:
+        w, register = EARLY, int(row[t.width + 1])
+        emit(t.trace, COPY, register, register + 1, 1.0, 0.0)
+    target[n], target[n + 1], target[n + 2] = row[t.width + 1], scale, w
+
+
+@inlined
+def start_row(t: Triangle, tail: Any, target: Any, stored: bool) -> int:
+    """Start a row at `target` from the tail of a stored row or a factor's; return its register."""
+    w, register = tail[2], t.trace.counts[REGISTERS]
+    t.trace.counts[REGISTERS] += 2
+    clear(target, t.n)
+    target[t.width], target[t.width + 1] = 1 / w if w > 0 else w, register
+    for part in range(2 if w < 0 else 1):
+        if stored:
+            emit(t.trace, COPY, int(tail[0]) + part, register + part, tail[1], 0.0)
+        else:
+            emit(t.trace, SET, 0, register + part, tail[part], 0.0)
+    return int(register)
+
+
+@inlined
+def export(trace: Trace, rows: Any, height: int, n: int, register: int, out: Any) -> None:
     """Copy stored rows to `out`, and their right-hand sides and reaches to `register` on."""
-    for i in range(n):
+    for i in range(height):
         row, target = at(rows, i * (n + TAIL)), at(out, i * (n + TAIL))
         w = row[n + 2]
         for k in range(n + TAIL):
@@ -152,35 +188,3 @@ def export(trace: Trace, rows: Any, n: int, register: int, out: Any) -> None:
                 emit(trace, COPY, int(row[n]) + part, register + 2 * i + part, row[n + 1], 0.0)
             else:
                 emit(trace, SET, 0, register + 2 * i + part, 0.0, 0.0)
-
-
-@inlined
-def solve(trace: Trace, rows: Any, n: int, register: int, scratch: Any, cov: Any) -> None:
-    """Turn stored rows into their mean, from `register` on, and their covariance (n, n).
-
-    Both are NaN if some direction has no information.
-    """
-    for i in range(n):
-        if not rows[i * (n + TAIL) + n + 2]:
-            for k in range(n):
-                emit(trace, SET, 0, register + k, math.nan, 0.0)
-            for k in range(n * n):
-                cov[k] = math.nan
-            return
-    # x = root z for independent unit noises z. The scratch holds the root, and then its transpose.
-    width = (n + 7) & ~7
-    transpose = at(scratch, n * width)
-    for i in range(n - 1, -1, -1):
-        row, root = at(rows, i * (n + TAIL)), at(scratch, i * width)
-        lead, w = 1 / row[i], row[n + 2]
-        emit(trace, COPY, int(row[n]), register + i, lead * row[n + 1], 0.0)
-        clear(root, n)
-        for j in range(i + 1, n):
-            if row[j]:
-                emit(trace, SUBTRACT, register + j, register + i, lead * row[j], 0.0)
-                rotate(at(scratch, j * width), root, j, n, lead * row[j], 0.0)
-        root[i] = lead / math.sqrt(w) if w > 0 else 0.0
-        for j in range(n):
-            transpose[j * n + i] = root[j]
-    for i in range(n):
-        sum_product(at(cov, i * n), at(scratch, i * width + i), at(transpose, i * n), n - i, n)

@@ -71,6 +71,10 @@ class Scan:
         others = [*varying, *([] if message is None else [message])]
         passed = {v.name for v in (*keep, *(message or ()))}
         observed, indicated = set(observed) - passed, set(indicated) | passed.intersection(observed)
+        scoped = {v.name for scope in (*(f.variables for f in constants), *others) for v in scope}
+        if lone := tuple(v for v in keep if v.name not in scoped):
+            ones = wrap(lone, np.ones([v.size for v in lone]))
+            constants = [*constants, ones.to(constants[0].semiring) if constants else ones]
         if not tracing:
             constants, absorbed = _absorb_gaps(constants, others, indicated - passed)
             observed, indicated = observed | absorbed, indicated - absorbed

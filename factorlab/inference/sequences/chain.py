@@ -15,6 +15,7 @@ from factorlab.algebra.gaussian.group import INTERPRETED_TIME, Group
 from factorlab.algebra.gaussian.mixture import Mixture, from_moments
 from factorlab.algebra.variable import Variable
 from factorlab.aliases import STATE, Array
+from factorlab.cpds.flat import Flat
 from factorlab.inference.sequences.slices import FIRST, LATER, Split
 from factorlab.inference.sequences.sweep import Chunk, Sweep, Timeline
 from factorlab.models.dbn import base, previous
@@ -70,7 +71,11 @@ def plan(
         ]
         model = split.engine(kind % BARE, False).snapshot
         known = [] if kind == BARE else [name for name in model.number if base(name) in split.known]
-        careful = not all(node.cpd.is_proper for nodes in split.chain_nodes for node in nodes)
+        scoped = {v.name for f in factors for v in f.continuous} | {
+            v.name for s in scopes for v in s
+        }
+        for lone in [model.variables[model.number[n]] for n in keep or () if n not in scoped]:
+            factors += Flat(lone.dim or 0).factors(lone, ())
         split.cache[key] = Group(
             factors,
             model.offsets,
@@ -78,7 +83,7 @@ def plan(
             partly,
             keep,
             scopes,
-            careful=careful,
+            exact=split.exact,
             executor=split.executor,
         )
     return split.cache[key]  # type: ignore[no-any-return]
@@ -116,7 +121,8 @@ class ChainSweep(Sweep[Messages]):
             np.zeros(len(timeline.tails), bool),
         )
         self.carried = 0.0  # the log weight without the integrals of the last messages
-        step_bytes = 32 * (self._n + 3) ** 2 + 32 * timeline.model.components + 64
+        self._height = (1 + timeline.split.exact) * self._n  # the rows of a message
+        step_bytes = 32 * (self._height + 3) * (self._n + 3) + 32 * timeline.model.components + 64
         super().__init__(timeline, step_bytes, incoming)
 
     def _run(
@@ -155,7 +161,7 @@ class ChainSweep(Sweep[Messages]):
             evidence = [np.ascontiguousarray(x[:, ::-1]) for x in evidence]
         target = out or Store.empty(steps, *group.result_sizes(False))
         logs, infinite, filled = np.empty(steps), np.empty(steps, bool), -1
-        inputs = len(values) + 2 * self._n * len(messages) + 1
+        inputs = len(values) + 2 * self._height * len(messages) + 1
         outputs = target.sides.shape[1] + group.noise_rows + inputs
         room = np.empty(room_for(inputs, outputs) if steps > inputs else 0)
         while filled < 0:
@@ -172,8 +178,8 @@ class ChainSweep(Sweep[Messages]):
 
     def forward(self, chunk: Chunk, incoming: Any) -> Messages:
         """Compute a chunk's forward messages."""
-        n, rows = self._n, chunk.length + 1
-        store = Store.empty(2 * rows + 1, 2 * n, n * (n + TAIL))
+        height, rows = self._height, chunk.length + 1
+        store = Store.empty(2 * rows + 1, 2 * height, height * (self._n + TAIL))
         store.put(-1, 0, None)
         store.put(0, 1, incoming)
         work, used = Messages(store, np.zeros(rows), np.zeros(rows, bool)), 2

@@ -111,8 +111,9 @@ class ForwardBackward:
             self._template, cases, np.array([0, cases.states.shape[1]]), smooth=False
         )
         solution.smooth = not solution.repeats  # the same for these steps, and unrolled only once
+        solution.skip = past.states.shape[1]
         solution.require_determined()
-        return SequencePosterior(solution, skip=past.states.shape[1], predicted=True)
+        return SequencePosterior(solution, skip=solution.skip, predicted=True)
 
     def mpe(self, data: Any, soft: Soft | None = None, log_soft: Soft | None = None) -> Explanation:
         """Find the most probable path: Viterbi's, or the joint mode with continuous variables.

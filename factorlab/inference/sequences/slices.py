@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from factorlab.algebra.factor import as_names, wrap
+from factorlab.algebra.gaussian.factor import GaussianFactor
 from factorlab.algebra.solver import ExecutorName
 from factorlab.algebra.variable import Variable, collect, look_up
 from factorlab.aliases import STATE, Array
@@ -131,6 +132,8 @@ class Split:
         linked = [node for nodes in self.chain_nodes for node in nodes]
         neighbours = {base(p.name) for node in linked for p in node.parents if p.discrete}
         self.switches = sorted(neighbours - known)
+        factors = [f for nodes in template.nodes for node in nodes for f in node.factors or ()]
+        self.exact = any(isinstance(f, GaussianFactor) and f.has_exact_rows for f in factors)
         self.linear = all(node.factors is not None for node in linked)
         self.cache: dict[Any, Any] = {}
 

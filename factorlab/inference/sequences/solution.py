@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import operator
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -69,12 +70,13 @@ class Solution:
         self._incoming = incoming or (None, None)
         self._named: dict[tuple[str, ...], tuple[Factor, bool]] = {}
         self._determined = False
+        self.skip = 0  # the steps at the start whose posterior nobody will read
         never = [v.name for v in split.vectors if template.slice.number[v.name] not in data.partly]
         if split.switches and never and bounds[-1]:
             raise ModelError(
-                f"the hidden {never[0]!r} depends on the hidden discrete {listing(split.switches)}, "
-                "so its posterior is a mixture that grows with every step. Observe those, or "
-                "use LikelihoodWeighting on the unrolled network"
+                f"the hidden {never[0]!r} depends on the hidden discrete "
+                f"{listing(split.switches)}, so its posterior is a mixture that grows at each "
+                "step. Observe those, or use LikelihoodWeighting on the unrolled network"
             )
         #: Whether one plan serves every slice. Otherwise the network is unrolled.
         self.repeats = split.linear and not split.switches
@@ -137,9 +139,10 @@ class Solution:
             )
             return Solution(wider, self.data, self.bounds, self.smooth).joint(variables)
         linked = [base(v.name) in self._split.chain for v in variables]
+        readings = [not v.discrete and v.name in self._split.known for v in variables]
         if self.repeats and not any(linked):
             pieces: Iterator[Piece] = self.tables.joint(variables, self.smooth)
-        elif self.repeats and all(linked):
+        elif self.repeats and all(map(operator.or_, linked, readings)):
             pieces = self.chain.joint(variables, self.smooth)
         else:
             pieces = self._joint_by_unrolling(variables)
@@ -290,9 +293,8 @@ class Solution:
         lags = [(base(v.name), v.name != base(v.name)) for v in variables]
         for i, (start, stop) in enumerate(itertools.pairwise(self.bounds.tolist())):
             whole = self._unrolled(i) if self.smooth and self.totals[i] > -math.inf else None
-            for t in range(
-                any(lag for _, lag in lags), stop - start if self.totals[i] > -math.inf else 0
-            ):
+            first = max(self.skip, any(lag for _, lag in lags))
+            for t in range(first, stop - start if self.totals[i] > -math.inf else 0):
                 posterior = whole or self._unrolled(i, t + 1)
                 yield start + t, posterior.marginal([f"{name}@{t - lag}" for name, lag in lags])
 
