@@ -67,3 +67,15 @@ def test_point_masses_far_from_zero_stay_apart():
     net.add("D", fl.Tabular([0.5, 0.5]))
     net.add("X", fl.Gaussian([1e9, 1e9 + 0.005], [0, 0]), ["D"])
     assert fl.infer(net, {"X": 1e9}).marginal("D").values.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("seed", [3, 17, 29])
+def test_noiseless_contraction_past_the_range_of_floats(seed):
+    rng, n, y = np.random.default_rng(seed), 2 + seed % 4, np.sin(np.arange(200))
+    weights = rng.normal(size=(n, n))
+    weights *= 0.3 / abs(np.linalg.eigvals(weights)).max()
+    dbn, start = fl.DBN(), fl.Gaussian(np.zeros(n), np.eye(n))
+    dbn.add("X", fl.Gaussian(np.zeros(n), np.zeros((n, n)), weights), [fl.prev("X")], initial=start)
+    dbn.add("Y", fl.Gaussian(0, 0.3, rng.normal(size=n)), ["X"])
+    mean = fl.ForwardBackward(dbn).smooth({"Y": y}).marginal("X").mean
+    assert_allclose(mean[1:], mean[:-1] @ weights.T, atol=1e-9, equal_nan=False)

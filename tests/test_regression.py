@@ -319,3 +319,19 @@ def test_misfits_name_the_node(cpd, names, states, message):
 def test_bad_arguments(attempt, message):
     with pytest.raises(fl.ModelError, match=message):
         attempt()
+
+
+def test_values_that_the_evidence_determines_count_as_observed():
+    net = fl.BayesNet()
+    net.add("X", fl.Gaussian(0, 1))
+    net.add("Square", fl.Deterministic(lambda x: x * x), ["X"])
+    net.add("Line", fl.Gaussian(1, 0, [-2]), ["Square"])
+    net.add("Class", fl.Softmax([[0.0], [1.0]], [0.0, 0.0]), ["Line"])
+    x = np.array([0.5, 2.0])
+    found = fl.JunctionTree(net).infer_batch({"X": x}).marginal("Class").values[:, 1]
+    assert_allclose(found, 1 / (1 + np.exp(2 * x * x - 1)))
+    assert fl.infer(net.do({"Line": 0.0}), {"X": 1.0}).marginal("Class").values[1] == pytest.approx(
+        0.5
+    )
+    with pytest.raises(fl.ModelError, match="hidden"):
+        fl.infer(net).marginal("Class")

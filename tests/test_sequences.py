@@ -329,4 +329,12 @@ def test_joint_of_the_chain_and_its_readings(names):
     dbn, data = fl.zoo.lds(2, 1), {"obs": [0.5, -1.0, 2.0]}
     joint = fl.ForwardBackward(dbn).smooth(data).marginal(*names)
     unrolled = [f"{n}@1".replace("[t-1]@1", "@0") for n in names]
-    same(joint, infer(dbn, 3, data).marginal(*unrolled), 1)
+    same(joint, infer(dbn, 3, data).marginal(*unrolled), -2)
+
+
+def test_prediction_given_future_switches():
+    dbn, past = fl.zoo.switching_lds(2, 2), {"switch": [0, 1], "obs": [0.5, -1.0]}
+    ahead = fl.ForwardBackward(dbn).predict(past, 2, inputs={"switch": [1, 0]})
+    truth = infer(dbn, 4, {"switch": [0, 1, 1, 0], "obs": [0.5, -1.0, math.nan, math.nan]})
+    for t in range(2):
+        same(ahead.marginal("obs"), truth.marginal(f"obs@{2 + t}"), t)

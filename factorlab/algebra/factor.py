@@ -294,7 +294,7 @@ def wrap(
 ) -> Factor:
     """Make a factor around an array that nobody else will write to, without checks."""
     values = np.asarray(values)
-    values.setflags(False)
+    values.setflags(False)  # type: ignore[call-arg]  # quicker than by keyword
     factor = Factor.__new__(Factor)
     factor._variables, factor._values = variables, values
     factor._semiring, factor._logs = semiring, logs

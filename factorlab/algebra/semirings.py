@@ -12,6 +12,7 @@ Boolean       ``w > 0``                  whether any assignment is allowed
 Counting      ``w``, a Python integer    the exact count
 Expectation   ``(log_weight, value)``    the log of the sum, and the mean of the summed values
 KBest(k)      ``scores``, k log weights  the k best scores, best first
+Gaussian      see `GaussianFactor`       the integral over the continuous variables
 ============  =========================  =======================================================
 """
 

@@ -34,8 +34,8 @@ class CPD(abc.ABC):
     dim: int | None = 1
     #: Whether the child is an input, which must be observed and has no distribution.
     is_input = False
-    #: A continuous child's value (dim,), if it is always the same, as after `BayesNet.do`.
-    constant: Array | None = None
+    #: Whether the parents determine a continuous child, which then counts as observed with them.
+    is_exact = False
 
     @abc.abstractmethod
     def log_prob(self, value: Array, parents: Sequence[Array]) -> Array:

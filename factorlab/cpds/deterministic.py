@@ -49,6 +49,7 @@ class Deterministic(CPD):
             raise ModelError(f"Deterministic needs a function or a mapping, not {function!r}")
         self._function = function if callable(function) else dict(function)
         self._noise, self._dim = check_number(noise), dim
+        self.is_exact = not self._noise
         self._family: tuple[Variable, ...] = ()
         self._table: Array | None = None  # the results, if all parents are discrete
 

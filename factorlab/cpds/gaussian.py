@@ -54,8 +54,7 @@ class Gaussian(CPD):
         self._weights: Array = weights
         self._covariance, self._tied = covariance, bool(tied)
         self.dim = mean.shape[-1] if mean.ndim else 1
-        if mean.ndim == 1 and not weights.size and not cov.any():
-            self.constant = mean
+        self.is_exact = not cov.any()
 
     @property
     def mean(self) -> Array:

@@ -7,6 +7,7 @@ ordinary plan. The group's own down pass, weighted by their posterior, gives exa
 
 import math
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from factorlab.collector import collector_paused
 from factorlab.errors import ModelError
 from factorlab.models.cache import remembered
 from factorlab.models.evidence import Cases
+from factorlab.models.model import Node
 from factorlab.models.snapshot import Snapshot
 from factorlab.planning.plan import components
 
@@ -150,20 +152,47 @@ class Reduction:
         if self._nodes is None:
             return [], self.model.gaussians
         emitted, gaussians = [], []
+        values = cases.values if self.fixed else self._with_determined(cases)
         for child, parents, cpd, factors in self._nodes:
             if factors is None:
-                continuous = [v for v in (*parents, child) if not v.discrete]
-                observed = {v.name: cases.values[self.model.offsets[v.name]].T for v in continuous}
-                for parent in parents:
-                    forced = (self.model.nodes or ())[self.model.number[parent.name]].cpd.constant
-                    if forced is not None:
-                        observed[parent.name] = np.broadcast_to(forced, observed[parent.name].shape)
+                offsets = self.model.offsets
+                observed = {v.name: values[offsets[v.name]].T for v in parents if not v.discrete}
+                if not child.discrete:
+                    observed[child.name] = cases.values[offsets[child.name]].T
                 given = cpd.factors_given(child, parents, observed)
                 emitted += [factor for factor in given if not isinstance(factor, GaussianFactor)]
             gaussians += [
                 f for f in (given if factors is None else factors) if isinstance(f, GaussianFactor)
             ]
         return emitted, gaussians
+
+    @cached_property
+    def _determinable(self) -> list[Node]:
+        """The exact continuous nodes whose values a node without fixed factors may need."""
+        wanted: set[str] = set()
+        found = []
+        for node in reversed(self._nodes or ()):
+            if exact := node.child.name in wanted and node.cpd.is_exact:
+                found.append(node)
+            if exact or node.factors is None:
+                wanted.update(v.name for v in node.parents if not v.discrete)
+        return found[::-1]
+
+    def _with_determined(self, cases: Cases) -> Array:
+        """Return the cases' values, with those filled in that observed parents determine."""
+        offsets, number = self.model.offsets, self.model.number
+        values = cases.values.copy() if self._determinable else cases.values
+        for child, parents, cpd, _ in self._determinable:
+            rows = np.isnan(values[offsets[child.name]]).any(0)
+            columns = [
+                cases.states[number[v.name]] if v.discrete else values[offsets[v.name]].T
+                for v in parents
+            ]
+            for column in columns:
+                rows &= column >= 0 if column.ndim == 1 else ~np.isnan(column).any(1)
+            given, rng = [column[rows] for column in columns], np.random.default_rng(0)
+            values[offsets[child.name], rows] = cpd.sample(child, given, int(rows.sum()), rng).T
+        return values
 
     def _hidden(self, factors: Sequence[GaussianFactor]) -> tuple[Variable, ...]:
         return tuple(

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -116,9 +116,14 @@ def concatenate(model: Snapshot, parts: Sequence[Cases]) -> Cases:
     return cases._replace(weighted=tuple(weighted), likelihoods=Tables(logs, starts, in_logs=True))
 
 
-def encode_inputs(nodes: Sequence[Node], data: Any, n: int) -> dict[str, Array]:
-    """Encode the input variables among `nodes`, given in `n` rows or in one, as CPDs take them."""
-    nodes = [node for node in nodes if node.cpd.is_input]
+def encode_inputs(
+    nodes: Sequence[Node], data: Any, n: int, also: Collection[str] = ()
+) -> dict[str, Array]:
+    """Encode the input variables among `nodes`, given in `n` rows or in one, as CPDs take them.
+
+    The variables in `also` count as inputs.
+    """
+    nodes = [node for node in nodes if node.cpd.is_input or node.child.name in also]
     if not nodes:
         if data is not None and not (isinstance(data, Mapping) and not data):
             raise EvidenceError("this model has no input variables; use do, or pass seed= by name")

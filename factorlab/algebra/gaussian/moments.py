@@ -49,18 +49,20 @@ def merge(t: Triangle, rows: Any, order: Any, out: Any) -> None:
                 ):
                     best = k
             if row[order[best]]:
-                order[done], order[best] = order[best], order[done]
+                for k in range(best, done, -1):  # the others keep the order of their triangle
+                    order[k], order[k - 1] = order[k - 1], order[k]
                 done += 1
-    for i in range(2 * n):
-        row, place = at(rows, i * stride), i * (t.width + 8)
-        if row[n + 2]:
-            target = at(t.buffer, place)
-            start_row(t, at(row, n), target, True)
-            target[t.width] = -1.0 - i if row[n + 2] < 0 else target[t.width]  # in the same order
-            for j in range(n):
-                target[j] = row[order[j]]
-            absorb(t, place, 0)
-    substitute(t, n)
+    for sign in (-1, 1):  # the exact rows first, so that no noisy one leads their columns
+        for i in range(2 * n):
+            row, place = at(rows, i * stride), i * (t.width + 8)
+            if sign * row[n + 2] > 0:
+                target = at(t.buffer, place)
+                start_row(t, at(row, n), target, True)
+                target[t.width] = -1.0 - i if sign < 0 else target[t.width]  # in the same order
+                for j in range(n):
+                    target[j] = row[order[j]]
+                absorb(t, place, 0)
+        substitute(t, n)
     finish(t, 0, False, out)
 
 

@@ -70,13 +70,13 @@ def absorb(t: Triangle, place: int, first: int) -> int:
             return -1
         pivot = at(t.buffer, pivots[j])
         p, u = pivot[j], pivot[t.width]
+        ratio, gain = a / p, 0.0
         # The heavier row leads; otherwise a precise row would drown a vague one in its rounding.
-        if (v < 0 and not v < u < 0) or (u > 0 and a * a * u > MARGIN * (p * p * v)):
+        if (v < 0 and not v < u < 0) or (u > 0 and ratio * (ratio * u) > MARGIN * v):
             pivots[j], place = place, pivots[j]
-            pivot, row, p, a, u, v = row, pivot, a, p, v, u
-        ratio, gain = a * (1 / p) if u > 0 else a / p, 0.0
+            pivot, row, ratio, u, v = row, pivot, p / a, v, u
         if u > 0:
-            before, v = v, v + ratio * ratio * u
+            before, v = v, v + ratio * (ratio * u)
             share = 1 / v
             gain, u = ratio * u * share, u * (before * share)
         pivot[t.width] = u

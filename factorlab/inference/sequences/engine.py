@@ -96,10 +96,15 @@ class ForwardBackward:
         return SequenceBatch(solution)
 
     def predict(self, data: Any, steps: int, inputs: Any = None) -> SequencePosterior:
-        """Return the posterior of the `steps` steps after `data`, given their `inputs`."""
+        """Return the posterior of the `steps` steps after `data`, given their `inputs`.
+
+        The inputs may also hold other variables that are known for those steps, such as switches.
+        """
         check_count(steps, "the number of steps", 0)
         model = self._template.slice
-        past, given = encode_data(model, data)[0], encode_inputs(model.nodes or (), inputs, steps)
+        nodes, named = model.nodes or (), set(inputs.keys() if hasattr(inputs, "keys") else ())
+        also = [n.child.name for n in nodes if n.child.name in named and not n.cpd.is_input]
+        past, given = encode_data(model, data)[0], encode_inputs(nodes, inputs, steps, also)
         states = np.full((len(model.variables), steps), -1, STATE)
         values = np.full((model.components, steps), np.nan)
         for name, column in given.items():
@@ -110,7 +115,8 @@ class ForwardBackward:
         solution = Solution(
             self._template, cases, np.array([0, cases.states.shape[1]]), smooth=False
         )
-        solution.smooth = not solution.repeats  # the same for these steps, and unrolled only once
+        # Without evidence in these steps, smoothing gives the same, and unrolls only once.
+        solution.smooth = bool(also) or not solution.repeats
         solution.skip = past.states.shape[1]
         solution.require_determined()
         return SequencePosterior(solution, skip=solution.skip, predicted=True)
