@@ -12,6 +12,7 @@ from factorlab.algebra.gaussian.mixture import cut_moments
 from factorlab.algebra.traceback import Scored
 from factorlab.algebra.variable import Variable, look_up
 from factorlab.aliases import Array
+from factorlab.collector import collector_paused
 from factorlab.errors import ModelError, TooLarge
 from factorlab.inference.beliefs import Beliefs
 from factorlab.inference.hybrid import Conditioned
@@ -103,6 +104,7 @@ class HybridBeliefs(Beliefs):
             self._each = self._find_marginals()
         return dict(self._each)
 
+    @collector_paused
     def _find_marginals(self) -> dict[str, Factor]:
         solved, found = self._solved(), super().marginals()
         components = functools.partial(_components, self.engine, self.cases, self.batched)

@@ -193,7 +193,8 @@ def to_frame(marginals: dict[str, Factor], index: Any) -> "pd.DataFrame":
     for name, factor in marginals.items():
         if isinstance(factor, Mixture):
             frame = factor.to_pandas()
-            pairs, blocks = [*pairs, *frame.columns], [*blocks, frame.to_numpy()]
+            pairs.extend(frame.columns)
+            blocks.append(frame.to_numpy())
         else:
             pairs += [(name, state) for state in factor.variables[0].states]
             blocks.append(factor.values)
