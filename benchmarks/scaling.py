@@ -61,9 +61,13 @@ def startup(_):
     base = seconds(process("import numpy"), budget=2, warm=True)
     table.row("import numpy", base, 1.0)
     code = query("alarm", "auto") + "assert 'numba' not in sys.modules"
-    first = seconds(process(code), budget=2, warm=True)
-    table.row("Import, load alarm, all marginals", first, first / base)
+    if not os.path.exists(fl.__cached__):  # an editable install that may not write bytecode
+        took = seconds(process(code), budget=2, warm=True)
+        table.row("Import without bytecode, load alarm, all marginals", took, took / base)
     with tempfile.TemporaryDirectory() as cache:
+        usual = process(code, PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=cache)
+        took = seconds(usual, budget=2, warm=True)
+        table.row("Import, load alarm, all marginals", took, took / base)
         compiled = process(query("munin", "compiled"), NUMBA_CACHE_DIR=cache)
         for what in ("compiling for the first time", "from the cache"):
             took = seconds(compiled)
