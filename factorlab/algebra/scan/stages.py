@@ -78,6 +78,10 @@ class Scan:
         if not tracing:
             constants, absorbed = _absorb_gaps(constants, others, indicated - passed)
             observed, indicated = observed | absorbed, indicated - absorbed
+        # With the observed axes first, the cells that a step looks up lie side by side.
+        constants = [
+            f.transpose(sorted(f.names, key=lambda n: n not in observed)) for f in constants
+        ]
         scopes = [*(factor.variables for factor in constants), *others]
         self._variables = list(collect(v for scope in scopes for v in scope).values())
         number = {v.name: i for i, v in enumerate(self._variables)}
