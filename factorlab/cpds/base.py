@@ -115,13 +115,12 @@ class CPD(abc.ABC):
         shape = (cases, *(variable.size for variable in family if variable.discrete))
         width = sum(variable.dim or 1 for variable in family)
         Limits().require(8 * (width + 2) * math.prod(shape), f"the table of {child.name!r}")
-        case, *states = np.indices(shape).reshape(len(shape), -1)
-        columns = [states.pop(0) if v.discrete else values[v.name][case] for v in family]
+        columns, n = grid(family, values, shape), math.prod(shape)
         with np.errstate(divide="ignore"):
             logs = np.array(self.log_prob(columns[-1], columns[:-1]), float)
         where = f"log_prob of {type(self).__name__}, for {child.name!r},"
-        if logs.shape not in (case.shape, (*case.shape, 1)):
-            raise ModelError(f"{where} must return the shape {case.shape}, not {logs.shape}")
+        if logs.shape not in ((n,), (n, 1)):
+            raise ModelError(f"{where} must return the shape {(n,)}, not {logs.shape}")
         if not (logs < np.inf).all():
             raise ModelError(f"{where} returned {logs[~(logs < np.inf)][0]}")
         logs = logs.reshape(shape)
@@ -152,6 +151,18 @@ def require_observed(
                 f"{parent.name!r} is hidden; observe that, use VariableElimination if "
                 f"{child.name!r} does not matter to the query, or use LikelihoodWeighting"
             )
+
+
+def grid(
+    variables: Sequence[Variable], observed: Mapping[str, Array], shape: tuple[int, ...]
+) -> list[Array]:
+    """Return each variable's value in every cell of `shape`, flattened.
+
+    Its axes are the cases, if any, and then the discrete variables. The others are `observed`.
+    """
+    axes = list(np.indices(shape).reshape(len(shape), math.prod(shape)))
+    case = axes.pop(0) if len(axes) > sum(v.discrete for v in variables) else None
+    return [axes.pop(0) if v.discrete else observed[v.name][case] for v in variables]
 
 
 def auxiliary(child: Variable, tag: object, size: int) -> Variable:

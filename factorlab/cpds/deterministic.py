@@ -12,7 +12,7 @@ from factorlab.algebra.factor import Factor
 from factorlab.algebra.gaussian.factor import GaussianFactor
 from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array
-from factorlab.cpds.base import CPD, States, parameter, require_observed
+from factorlab.cpds.base import CPD, States, grid, parameter, require_observed
 from factorlab.cpds.gates import Gate, add_noise, check_noise, check_number, noisy_log_prob
 from factorlab.cpds.gaussian import Gaussian
 from factorlab.errors import EvidenceError, ModelError, TooLarge
@@ -145,9 +145,8 @@ class Deterministic(CPD):
         require_observed(child, parents, observed)
         discrete = [parent for parent in parents if parent.discrete]
         shape = (len(observed[child.name]), *(parent.size for parent in discrete))
-        case, *states = np.indices(shape).reshape(len(shape), math.prod(shape))
-        columns = [states.pop(0) if v.discrete else observed[v.name][case] for v in parents]
-        mean = self._results(columns, len(case)).reshape(*shape, child.dim or 0)
+        results = self._results(grid(parents, observed, shape), math.prod(shape))
+        mean = results.reshape(*shape, child.dim or 0)
         return [GaussianFactor.conditional(discrete, child, mean, self._cov())]
 
     def log_prob(self, value: Array, parents: Sequence[Array]) -> Array:

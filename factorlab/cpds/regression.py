@@ -14,7 +14,7 @@ from factorlab.algebra.gaussian.factor import GaussianFactor
 from factorlab.algebra.semirings import LogSumExp, SumProduct
 from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array
-from factorlab.cpds.base import CPD, States, draw_rows, require_observed
+from factorlab.cpds.base import CPD, States, draw_rows, grid, require_observed
 from factorlab.cpds.gaussian import Gaussian
 from factorlab.errors import ModelError, RangeError
 from factorlab.planning.limits import Limits
@@ -117,10 +117,7 @@ class Regression(Frozen):
         n, width = math.prod(shape), sum(parent.dim or 1 for parent in parents)
         width += 4 * (child.size or ((child.dim or 0) + 2) ** 2)
         Limits().require(8 * width * n, f"the table of {child.name!r}")
-        axes = list(np.indices(shape).reshape(len(shape), n))
-        case = axes.pop(0) if batch else None
-        columns = [axes.pop(0) if v.discrete else observed[v.name][case] for v in parents]
-        outputs, index = self.predict(columns, n)
+        outputs, index = self.predict(grid(parents, observed, shape), n)
         cov, d = self.cov, outputs.shape[1]
         if cov is not None and index:
             cov = cov[index].reshape(*shape, d, d)

@@ -22,6 +22,7 @@ from factorlab.aliases import Array
 from factorlab.collector import collector_paused
 from factorlab.errors import ModelError
 from factorlab.models.cache import remembered
+from factorlab.models.data import by_variable
 from factorlab.models.evidence import Cases
 from factorlab.models.model import Node
 from factorlab.models.snapshot import Snapshot
@@ -152,7 +153,9 @@ class Reduction:
         if self._nodes is None:
             return [], self.model.gaussians
         emitted, gaussians = [], []
-        values = cases.values if self.fixed else self._with_determined(cases)
+        values = (
+            self._with_determined(cases) if not self.fixed and self._determinable else cases.values
+        )
         for child, parents, cpd, factors in self._nodes:
             if factors is None:
                 offsets = self.model.offsets
@@ -181,13 +184,11 @@ class Reduction:
     def _with_determined(self, cases: Cases) -> Array:
         """Return the cases' values, with those filled in that observed parents determine."""
         offsets, number = self.model.offsets, self.model.number
-        values = cases.values.copy() if self._determinable else cases.values
+        values = cases.values.copy()
+        views = by_variable(self.model, cases.states, values)
         for child, parents, cpd, _ in self._determinable:
             rows = np.isnan(values[offsets[child.name]]).any(0)
-            columns = [
-                cases.states[number[v.name]] if v.discrete else values[offsets[v.name]].T
-                for v in parents
-            ]
+            columns = [views[number[v.name]] for v in parents]
             for column in columns:
                 rows &= column >= 0 if column.ndim == 1 else ~np.isnan(column).any(1)
             given, rng = [column[rows] for column in columns], np.random.default_rng(0)

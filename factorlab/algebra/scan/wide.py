@@ -1,4 +1,4 @@
-"""Wide floats: to and from them in NumPy, and their arithmetic in kernels."""
+"""Convert to and from wide floats, in NumPy."""
 
 import numpy as np
 

@@ -18,6 +18,7 @@ from factorlab.aliases import STATE, Array
 from factorlab.cpds.flat import Flat
 from factorlab.inference.sequences.slices import FIRST, LATER, Split
 from factorlab.inference.sequences.sweep import Chunk, Sweep, Timeline
+from factorlab.models.cache import remembered
 from factorlab.models.dbn import base, previous
 from factorlab.models.evidence import Cases
 
@@ -58,35 +59,31 @@ class Messages:
     smoothed: bool = False
 
 
+@remembered
 def plan(
     split: Split, kind: int, messages: str, keep: tuple[str, ...] | None, partly: frozenset[str]
 ) -> Group:
     """Plan a slice of the chain with `messages`: "<" over the previous slice, ">" over its own."""
-    key = kind, messages, keep, partly
-    if key not in split.cache:
-        nodes = [] if kind == BARE else split.chain_nodes[kind]
-        factors: Any = [factor for node in nodes for factor in node.factors or ()]
-        scopes = [
-            split.vectors if sign == ">" else [*map(previous, split.vectors)] for sign in messages
-        ]
-        model = split.engine(kind % BARE, False).snapshot
-        known = [] if kind == BARE else [name for name in model.number if base(name) in split.known]
-        scoped = {v.name for f in factors for v in f.continuous} | {
-            v.name for s in scopes for v in s
-        }
-        for lone in [model.variables[model.number[n]] for n in keep or () if n not in scoped]:
-            factors += Flat(lone.dim or 0).factors(lone, ())
-        split.cache[key] = Group(
-            factors,
-            model.offsets,
-            known,
-            partly,
-            keep,
-            scopes,
-            exact=split.exact,
-            executor=split.executor,
-        )
-    return split.cache[key]  # type: ignore[no-any-return]
+    nodes = [] if kind == BARE else split.chain_nodes[kind]
+    factors: Any = [factor for node in nodes for factor in node.factors or ()]
+    scopes = [
+        split.vectors if sign == ">" else [*map(previous, split.vectors)] for sign in messages
+    ]
+    model = split.engine(kind % BARE, False).snapshot
+    known = [] if kind == BARE else [name for name in model.number if base(name) in split.known]
+    scoped = {v.name for scope in (*(f.continuous for f in factors), *scopes) for v in scope}
+    for lone in [model.variables[model.number[n]] for n in keep or () if n not in scoped]:
+        factors += Flat(lone.dim or 0).factors(lone, ())
+    return Group(
+        factors,
+        model.offsets,
+        known,
+        partly,
+        keep,
+        scopes,
+        exact=split.exact,
+        executor=split.executor,
+    )
 
 
 class ChainSweep(Sweep[Messages]):

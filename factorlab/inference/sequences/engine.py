@@ -119,7 +119,7 @@ class ForwardBackward:
         solution.smooth = bool(also) or not solution.repeats
         solution.skip = past.states.shape[1]
         solution.require_determined()
-        return SequencePosterior(solution, skip=solution.skip, predicted=True)
+        return SequencePosterior(solution, predicted=True)
 
     def mpe(self, data: Any, soft: Soft | None = None, log_soft: Soft | None = None) -> Explanation:
         """Find the most probable path: Viterbi's, or the joint mode with continuous variables.
@@ -159,12 +159,12 @@ class ForwardBackward:
         The semiring needs a ``from_weight`` or a ``from_log``.
         """
         factors = self._solve(data, None, None, smooth=True)[0].factors()
-        limits, executor = vars(self._template.limits), self._template.executor
+        limits, executor = self._template.limits, self._template.executor
         converted = [factor.to(semiring) for factor in factors]
         return contract(
             converted,
             executor="array" if executor == "array" else "auto",
-            max_flops=limits["max_flops"],
+            max_flops=limits.max_flops,
         )
 
     def stream(self, lag: int = 0) -> Stream:

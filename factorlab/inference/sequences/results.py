@@ -37,14 +37,13 @@ class SequencePosterior:
         self,
         solution: Solution,
         sequence: int = 0,
-        skip: int = 0,
         index: Any = None,
         predicted: bool = False,
     ) -> None:
         self._predicted = predicted
         self._solution, self._sequence, self._index = solution, sequence, index
         self._head, self._stop = solution.bounds.item(sequence), solution.bounds.item(sequence + 1)
-        self._start = self._head + skip
+        self._start = self._head + solution.skip
 
     @property
     def log_evidence(self) -> float:

@@ -48,6 +48,8 @@ class Template:
         Of the `FIRST` slice and of a `LATER` one.
     interface : list of Variable
         Those that the next slice has as parents, and any that are `also` asked for.
+    carried : frozenset of int
+        Their numbers in `slice`.
     """
 
     def __init__(
@@ -60,6 +62,7 @@ class Template:
         self.slice = Snapshot(dbn.variables.values(), [], self.nodes[FIRST])
         used = {parent.name for node in self.nodes[LATER] for parent in node.parents}
         self.interface = [v for v in self.slice.shown if previous(v).name in used or v.name in also]
+        self.carried = frozenset(self.slice.number[v.name] for v in self.interface)
         self._also = also
         self.cache: dict[Any, Any] = {}
         self._named = collect([*self.slice.shown, *map(previous, self.slice.shown)])
@@ -80,8 +83,8 @@ class Template:
 
     def carries(self, variables: Iterable[Variable]) -> bool:
         """Say whether the messages hold all of `variables` that are in the previous slice."""
-        carried = {v.name for v in self.interface}
-        return all(v.name == base(v.name) or base(v.name) in carried for v in variables)
+        earlier = [base(v.name) for v in variables if v.name != base(v.name)]
+        return all(self.slice.number[name] in self.carried for name in earlier)
 
     @remembered
     def widened(self, names: tuple[str, ...]) -> "Template":

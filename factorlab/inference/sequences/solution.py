@@ -191,13 +191,14 @@ class Solution:
                 for states, values in zip(rows.states.T, rows.values.T, strict=True)
             ]
         values = self.data.values[None].repeat(n, 0)
-        for target in values if self._split.chain else ():
+        if self._split.chain:
             factors: Any = [
                 [f for node in nodes for f in node.factors or ()]
                 for nodes in self._split.chain_nodes
             ]
-            height = max(sum(factor.rows.shape[-2] for factor in each) for each in factors)
-            ChainSweep(self._timeline, noise=rng.normal(size=(height, self._steps))).fill(target)
+            shape = max(sum(f.rows.shape[-2] for f in each) for each in factors), self._steps
+            for target in values:
+                ChainSweep(self._timeline, noise=rng.normal(size=shape)).fill(target)
         if not n:
             return []
         states = TableSweep(self._timeline, tracing=True).trace_back(values, rng)

@@ -51,8 +51,7 @@ class StepPosterior:
         """The window smoothed, going on from the step before it."""
         before, model = self._before, self._template.slice
         window = concatenate(model, self._window)
-        interface = {model.number[v.name] for v in self._template.interface}
-        known = window.observed.difference(interface) | self._pinned
+        known = (window.observed - self._template.carried) | self._pinned
         data = window if before is None else concatenate(model, [before.cases, *self._window])
         bounds = np.array([0, data.states.shape[1]])
         return Solution(
@@ -161,9 +160,7 @@ class Stream:
         """Return the quick way to take such a step, if the network is a Kalman model."""
         key = cases.observed, cases.partly
         if key not in self._steppers:
-            model = self.template.slice
-            interface = [model.number[v.name] for v in self.template.interface]
-            split = self.template.split(cases.observed.difference(interface))
+            split = self.template.split(cases.observed - self.template.carried)
             plain = (
                 split.only_chain
                 and split.linear
@@ -176,8 +173,7 @@ class Stream:
 
     def _pin(self, cases: Cases) -> frozenset[int]:
         """Choose the variables of the interface that stay out of the message."""
-        model = self.template.slice
-        interface = {model.number[v.name] for v in self.template.interface}
+        model, interface = self.template.slice, self.template.carried
         vectors = {v for v in interface if not model.variables[v].discrete}
         pinned = interface & model.inputs
         if (
@@ -185,4 +181,4 @@ class Stream:
             or self.template.opaque
         ):
             pinned |= cases.observed & (vectors if vectors <= cases.observed else interface)
-        return frozenset(pinned)
+        return pinned
