@@ -1,21 +1,19 @@
 import argparse
 import importlib.metadata
 import os
+import pkgutil
 import platform
 import time
 
+import benchmarks
 import factorlab as fl
-from benchmarks import discrete, gaussian, networks, qmr, scaling, sequences
+from benchmarks import networks
 
+modules = [m.name for m in pkgutil.iter_modules(benchmarks.__path__) if m.name != "__main__"]
 JOBS = {
     job.__name__: job
-    for job in (
-        *(discrete.marginals, discrete.mpe, discrete.batch, discrete.load, discrete.beyond),
-        *(scaling.growth, scaling.startup),
-        *(gaussian.gaussian, gaussian.gaussian_growth, gaussian.incinerator, qmr.qmr),
-        *(sequences.hmm, sequences.kalman, sequences.nile, sequences.many),
-        *(sequences.factorial, sequences.stream, sequences.long),
-    )
+    for name in modules
+    for job in getattr(importlib.import_module(f"benchmarks.{name}"), "JOBS", ())
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

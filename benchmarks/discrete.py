@@ -176,3 +176,6 @@ def beyond(_):
             error = max(error, np.abs(ours.values - theirs.values).max())
         agree(name, error, 1e-5)
         table.row(name, 1e3 * warm, peak / 1e6, f"{error:.0e}")
+
+
+JOBS = [marginals, mpe, batch, load, beyond]

@@ -149,3 +149,6 @@ def incinerator(_, rows=10_000):
         single = seconds(lambda case: engine.infer(case).marginals(), cases)
         batch = seconds(lambda frame: engine.infer_batch(frame).marginals(), [data]) / rows
         table.row(what, 1e6 * batch, 1e6 * single, single / batch)
+
+
+JOBS = [gaussian, gaussian_growth, incinerator]

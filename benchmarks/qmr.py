@@ -137,3 +137,6 @@ def _once(function, case):
     start = time.perf_counter()
     function(case)
     return time.perf_counter() - start
+
+
+JOBS = [qmr]

@@ -72,3 +72,6 @@ def startup(_):
         for what in ("compiling for the first time", "from the cache"):
             took = seconds(compiled)
             table.row(f"The same for munin, {what}", took, took / base)
+
+
+JOBS = [growth, startup]

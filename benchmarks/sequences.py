@@ -363,3 +363,6 @@ def long(_, steps=1_000_000):
             rows.append([_ms(call, 1), peak_bytes(call) / 1e6])
             table.row(name, n, *rows[-1])
         table.row(name, "growth", *np.divide(rows[1], rows[0]))
+
+
+JOBS = [hmm, kalman, nile, many, factorial, stream, long]

@@ -126,13 +126,39 @@ _HOMES = {
     "LikelihoodWeighting": "inference.weighting",
     "DBN": "models.dbn",
     "prev": "models.dbn",
+    "fit": "learning.fitting",
+    "Fit": "learning.result",
+    "CRF": "models.log_linear",
+    "Features": "models.log_linear",
+    "Dirichlet": "cpds.priors",
+    "BDeu": "cpds.priors",
+    "NormalInverseWishart": "cpds.priors",
+    "InfluenceDiagram": "models.influence",
+    "solve": "inference.decisions",
+    "Strategy": "inference.decisions",
+    "evaluate": "inference.decisions",
+    "value_of_information": "inference.decisions",
+    "average_effect": "inference.causal",
+    "adjustment_sets": "inference.causal",
+    "sensitivity": "inference.sensitivity",
+    "save": "io",
+    "read_data": "io",
+    "BeliefPropagation": "inference.approximate.propagation",
+    "MeanField": "inference.approximate.mean_field",
+    "Gibbs": "inference.approximate.gibbs",
+    "BoyenKoller": "inference.tracking.projection",
+    "FactoredFrontier": "inference.tracking.projection",
+    "ParticleFilter": "inference.tracking.particles",
+    "MomentMatching": "inference.tracking.switching",
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name in ("testing", "zoo"):
+        if name in ("plot", "testing", "zoo"):
             return importlib.import_module(f"factorlab.{name}")
+        if name == "structure":
+            return importlib.import_module("factorlab.learning.structure")
         if name not in _HOMES:
             raise AttributeError(f"module 'factorlab' has no attribute {name!r}")
         globals()[name] = getattr(importlib.import_module(f"factorlab.{_HOMES[name]}"), name)

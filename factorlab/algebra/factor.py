@@ -13,6 +13,7 @@ from factorlab.aliases import Array, Label
 from factorlab.collector import collector_paused
 from factorlab.errors import EvidenceError, ImpossibleEvidence, ModelError, RangeError
 from factorlab.planning.limits import Limits, require_axes
+from factorlab.shown import Shown
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 _SMALLEST = float(np.finfo(float).tiny)
 
 
-class Factor:
+class Factor(Shown):
     """An immutable table of semiring cells, with one axis for each variable.
 
     A product of plain weights may leave the range of float64. The factor then keeps their logs

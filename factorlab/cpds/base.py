@@ -17,12 +17,13 @@ from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array, Label
 from factorlab.errors import ModelError
 from factorlab.planning.limits import Limits
+from factorlab.shown import Shown
 
 States = int | Iterable[Label] | None
 ROW_TOLERANCE = 1.000001e-6
 
 
-class CPD(abc.ABC):
+class CPD(Shown, abc.ABC):
     """The immutable distribution of a child given its parents. It knows no names itself.
 
     A subclass needs only `log_prob`. Its child is discrete if `BayesNet.add` is given `states`,

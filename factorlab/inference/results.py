@@ -20,13 +20,14 @@ from factorlab.models.evidence import Cases, check_count
 from factorlab.models.model import Names
 from factorlab.models.snapshot import Snapshot
 from factorlab.planning.limits import Limits
+from factorlab.shown import Shown
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 @dataclass(frozen=True)
-class Explanation:
+class Explanation(Shown):
     """An assignment of variables, and its probability.
 
     Attributes
@@ -41,7 +42,7 @@ class Explanation:
     log_prob: float
 
 
-class Posterior:
+class Posterior(Shown):
     """A model given one case. Engines return it from `infer`.
 
     Under evidence of probability zero, `log_evidence` is -inf and every method raises
@@ -134,7 +135,7 @@ class Posterior:
         return f"<Posterior: {len(observed):,} of {len(shown):,} variables observed>"
 
 
-class BatchPosterior:
+class BatchPosterior(Shown):
     """A model given each row of some data. Engines return it from `infer_batch`.
 
     A row of probability zero has a `log_evidence` of -inf and marginals of NaN.

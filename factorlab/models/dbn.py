@@ -16,6 +16,7 @@ from factorlab.models.data import decode, encode_inputs
 from factorlab.models.evidence import check_count
 from factorlab.models.model import Names, Node, check_parents
 from factorlab.planning.limits import Limits
+from factorlab.shown import Shown
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,7 +37,7 @@ def base(name: str) -> str:
     return name.removesuffix(PREVIOUS)
 
 
-class DBN:
+class DBN(Shown):
     """A slice of variables that repeats over time, with parents in it and in the one before.
 
     Examples

@@ -12,6 +12,7 @@ from factorlab.cpds.base import CPD
 from factorlab.errors import ModelError, listing
 from factorlab.planning.plan import Problem
 from factorlab.planning.search import Optimize, elimination_order, search
+from factorlab.shown import Shown
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -28,7 +29,7 @@ class Node(NamedTuple):
     factors: list[Factor] | None  # None if they depend on the evidence
 
 
-class Model(abc.ABC):
+class Model(Shown, abc.ABC):
     """A distribution in proportion to a product of factors."""
 
     def __init__(self) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from factorlab.aliases import Scope
 from factorlab.errors import format_bytes
+from factorlab.shown import Shown
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -52,7 +53,7 @@ class Problem:
 
 
 @dataclass(frozen=True, repr=False)
-class Plan:
+class Plan(Shown):
     """A tree of pairwise contractions, found from scopes and sizes alone.
 
     Make one with `factorlab.plan`. It is a plain value that prints, compares and pickles.

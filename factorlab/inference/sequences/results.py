@@ -19,12 +19,13 @@ from factorlab.models.data import by_variable, decode
 from factorlab.models.evidence import check_count
 from factorlab.models.model import Names
 from factorlab.planning.limits import Limits
+from factorlab.shown import Shown
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class SequencePosterior:
+class SequencePosterior(Shown):
     """A dynamic network given one sequence. Its factors have a first axis of steps.
 
     Under evidence of probability zero, `log_evidence` is -inf and every method raises
@@ -109,7 +110,7 @@ class SequencePosterior:
         return f"<SequencePosterior: {len(self):,} steps, {kind}>"
 
 
-class SequenceBatch(Sequence[SequencePosterior]):
+class SequenceBatch(Shown, Sequence[SequencePosterior]):
     """The posteriors of several sequences, which were computed together."""
 
     def __init__(self, solution: Solution) -> None:
