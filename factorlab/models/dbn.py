@@ -1,8 +1,8 @@
 """Dynamic Bayesian networks."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from factorlab.algebra.factor import as_names
 from factorlab.algebra.variable import Variable, look_up
 from factorlab.aliases import Array, Seed
 from factorlab.cpds.base import CPD, States
-from factorlab.errors import ModelError, listing
+from factorlab.errors import EvidenceError, ModelError, listing
 from factorlab.models.bayes_net import BayesNet
 from factorlab.models.data import decode, encode_inputs
 from factorlab.models.evidence import check_count
@@ -159,6 +159,75 @@ class DBN(Shown):
                 net.add(f"{child.name}@{t}", None if tie else cpd, names, states, tied_to=tie)
         return net
 
+    def with_cpds(self, cpds: Mapping[str, CPD], initial: Mapping[str, CPD]) -> "DBN":
+        """Return a copy with other CPDs, which are trusted to fit their families.
+
+        `cpds` are for later slices and `initial` for the first; those not named are kept. A
+        variable with one CPD for all slices still has one: from `cpds`, or else from `initial`.
+        """
+        dbn, shared = self.__copy__(), []
+        for first, later in zip(*self.slices(), strict=True):
+            name = first.child.name
+            new, new_first = cpds.get(name), initial.get(name)
+            if first is later:
+                new = new_first = new or new_first
+                shared.append(name)
+            elif new:
+                dbn._later[name] = _node(later.child, later.parents, new)
+            if new_first:
+                dbn._first.add_variable(first.child, new_first, first.parents)
+            dbn._cpds[name] = new or self._cpds[name]
+        return dbn._share(shared)
+
+    @overload
+    def do(self, interventions: Mapping[str, Any]) -> "DBN": ...
+    @overload
+    def do(self, interventions: Mapping[str, Any], steps: int) -> BayesNet: ...
+    def do(self, interventions: Mapping[str, Any], steps: int | None = None) -> "DBN | BayesNet":
+        """Return a new model in which the given variables are forced.
+
+        Parameters
+        ----------
+        interventions : mapping
+            From a name to the label or value that it has at every step, or to a mapping from
+            the steps at which it is forced, counted from 0, to its value at each.
+        steps : int, optional
+            The length to `unroll` to. Chosen steps need it, as the slices then differ.
+
+        Returns
+        -------
+        DBN, or with `steps` a BayesNet
+        """
+        if not isinstance(interventions, Mapping):
+            raise EvidenceError(f"do needs a mapping from names to values, not {interventions!r}")
+        names = as_names(interventions)
+        look_up(names, self.variables)
+        always, chosen = {}, {}
+        for name, given in zip(names, interventions.values(), strict=True):
+            if not isinstance(given, Mapping):
+                always[name] = given
+                continue
+            if steps is None:
+                raise EvidenceError(f"to force {name!r} at chosen steps, give the length as steps=")
+            check_count(steps, "the number of steps", 0)
+            for t, value in given.items():
+                check_count(t, f"a step at which {name!r} is forced", 0)
+                if t >= steps:
+                    raise EvidenceError(f"{name!r} is forced at step {t}, past the last of {steps}")
+                chosen[f"{name}@{t}"] = value
+        dbn = self.__copy__()
+        dbn._first = self._first.do(always)
+        dbn._share(always)
+        return dbn if steps is None else dbn.unroll(steps).do(chosen)
+
+    def _share(self, names: Iterable[str]) -> "DBN":
+        """Make the first slice's nodes of `names` serve in all slices."""
+        nodes = {node.child.name: node for node in self._first.nodes()}
+        for name in names:
+            self._later[name], self._cpds[name] = nodes[name], nodes[name].cpd
+            self._parents[name] = self._first.parents(name)
+        return self
+
     def sample(self, steps: int, inputs: Any = None, seed: Seed = None) -> "pd.DataFrame":
         """Draw one sequence, as a DataFrame of `steps` rows like that of `BayesNet.sample`.
 
@@ -195,6 +264,12 @@ class DBN(Shown):
         draw([node for node in later if node.child.name not in carried], 1, steps)
         return decode(self.variables.values(), map(drawn.__getitem__, self.variables))
 
+    def __copy__(self) -> "DBN":
+        dbn = DBN()
+        dbn._first, dbn._cpds = self._first.do({}), dict(self._cpds)
+        dbn._parents, dbn._later = dict(self._parents), dict(self._later)
+        return dbn
+
     def __repr__(self) -> str:
         return f"<DBN: {len(self.variables):,} variables a slice>"
 
@@ -211,5 +286,9 @@ def _later_node(first: BayesNet, name: str, cpd: CPD, names: tuple[str, ...]) ->
     parents = tuple(variables[p] if p == base(p) else previous(variables[base(p)]) for p in names)
     if (found := cpd.child(name, parents, child.states or None)) != child:
         raise ModelError(f"{name!r} is {child!r} in the first slice, and {found!r} in later ones")
+    return _node(child, parents, cpd)
+
+
+def _node(child: Variable, parents: tuple[Variable, ...], cpd: CPD) -> Node:
     cpd = cpd.bind(child, parents)
     return Node(child, parents, cpd, cpd.factors(child, parents))
