@@ -7,7 +7,7 @@ and a continuous one is a float array (cases, dim).
 import abc
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex
 
 import numpy as np
 
@@ -15,9 +15,12 @@ from factorlab.algebra.factor import Factor, from_logs, wrap
 from factorlab.algebra.semirings import LogSumExp, SumProduct
 from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array, Label
-from factorlab.errors import ModelError
+from factorlab.errors import ModelError, listing
 from factorlab.planning.limits import Limits
 from factorlab.shown import Shown
+
+if TYPE_CHECKING:
+    from factorlab.cpds.learner import Learner, Setting
 
 States = int | Iterable[Label] | None
 ROW_TOLERANCE = 1.000001e-6
@@ -37,6 +40,11 @@ class CPD(Shown, abc.ABC):
     is_input = False
     #: Whether the parents determine a continuous child, which then counts as observed with them.
     is_exact = False
+    #: The names of the parameters that `learner` fits.
+    learnable: tuple[str, ...] = ()
+    #: Those that only stand in until `fit` draws them from data, and those that it leaves alone.
+    unset: frozenset[str] = frozenset()
+    fixed: frozenset[str] = frozenset()
 
     @abc.abstractmethod
     def log_prob(self, value: Array, parents: Sequence[Array]) -> Array:
@@ -108,6 +116,28 @@ class CPD(Shown, abc.ABC):
         logs = np.stack([self.log_prob(np.full(n, i), parents) for i in range(child.size)], -1)
         return draw_rows(np.exp(logs), np.arange(n), rng)
 
+    def learner(self, setting: "Setting") -> "Learner[Any]":
+        """Return what fits the `learnable` parameters."""
+        raise ModelError(f"the {type(self).__name__} of {setting.child.name!r} has no learner")
+
+    def marked(self, unset: Iterable[str] | bool = (), fixed: Iterable[str] | bool = ()) -> Self:
+        """Return a copy with these parameters `unset` and `fixed`; True stands for all."""
+        marked = object.__new__(type(self))
+        vars(marked).update(vars(self), unset=self.named(unset), fixed=self.named(fixed))
+        return marked
+
+    def named(self, parameters: Iterable[str] | bool) -> frozenset[str]:
+        """Check names of `learnable` parameters; True stands for all."""
+        if isinstance(parameters, bool):
+            return frozenset(self.learnable if parameters else ())
+        names = frozenset([parameters] if isinstance(parameters, str) else parameters)
+        if unknown := sorted(names.difference(self.learnable), key=str):
+            raise ModelError(
+                f"a {type(self).__name__} has no parameter {unknown[0]!r} to learn; "
+                f"it has {listing(self.learnable) or 'none'}"
+            )
+        return names
+
     def _tabulate(
         self, child: Variable, parents: Sequence[Variable], values: Mapping[str, Array], cases: int
     ) -> Array:
@@ -131,6 +161,12 @@ class CPD(Shown, abc.ABC):
                 raise ModelError(f"{where} gives probabilities that do not sum to 1")
             logs -= totals
         return logs
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        reduced = super().__reduce_ex__(protocol)
+        if len(reduced) == 2 and (self.unset or self.fixed):  # the constructor takes no marks
+            return *reduced, {"unset": self.unset, "fixed": self.fixed}
+        return reduced
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "dim" and name in vars(self):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array, Seed
 from factorlab.cpds.base import CPD, States, parameter, parent_shape, split
 from factorlab.errors import ModelError
+
+if TYPE_CHECKING:
+    from factorlab.cpds.learner import Learner, Setting
 
 COVARIANCES = ("full", "diag", "spherical")
 
@@ -38,6 +41,8 @@ class Gaussian(CPD):
         Whether all parent states share one covariance. This and `covariance` only constrain
         fitting.
     """
+
+    learnable = ("mean", "cov", "weights")
 
     def __init__(
         self, mean: Any, cov: Any, weights: Any = None, covariance: str = "full", tied: bool = False
@@ -138,6 +143,12 @@ class Gaussian(CPD):
         root = forms.unit_inverse(transform) * np.sqrt(variances)[..., None, :]
         noise: Array = np.einsum("...ij,...j->...i", root[index], rng.normal(size=centre.shape))
         return centre + noise
+
+    def learner(self, setting: "Setting") -> "Learner[Any]":
+        """Return what fits the parameters. Relations without noise stay as they are."""
+        from factorlab.cpds.gaussian_learner import GaussianLearner
+
+        return GaussianLearner(self, setting)
 
     @cached_property
     def _decorrelated(self) -> tuple[Array, Array]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array, Seed
 from factorlab.cpds.base import CPD, ROW_TOLERANCE, States, describe_row, draw_rows, parameter
 from factorlab.errors import ModelError, listing
+
+if TYPE_CHECKING:
+    from factorlab.cpds.learner import Learner, Setting
 
 EXACT = 1e-14  # a row this near to a sum of one is left as it is
 
@@ -25,6 +28,8 @@ class Tabular(CPD):
         One axis for each parent, in order, and then the child. Each row must sum to 1 within
         1e-6. Inference divides it by its sum, so that every engine sees the same model.
     """
+
+    learnable = ("table",)
 
     def __init__(self, table: Any) -> None:
         self._table = parameter(table, "a table")
@@ -93,6 +98,12 @@ class Tabular(CPD):
         for parent, size in zip(parents, self._table.shape, strict=False):
             rows = rows * size + parent
         return draw_rows(self._table.reshape(-1, child.size), rows, rng)
+
+    def learner(self, setting: "Setting") -> "Learner[Any]":
+        """Return what fits the table. Its zeros stay zero."""
+        from factorlab.cpds.table_learner import TableLearner
+
+        return TableLearner(self, setting)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._table,)

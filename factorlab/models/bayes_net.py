@@ -192,6 +192,13 @@ class BayesNet(Model):
                 net._ties[name] = leader
         return net
 
+    def with_cpds(self, cpds: Mapping[str, CPD]) -> "BayesNet":
+        """Return a copy in which some variables have other CPDs, which are known to fit them."""
+        net = self.do({})
+        for name, cpd in cpds.items():
+            net.add_variable(self._variables[name], cpd, self._nodes[name].parents)
+        return net
+
     def sample(self, n: int, inputs: Any = None, seed: Seed = None) -> "pd.DataFrame":
         """Draw `n` independent cases.
 
