@@ -1,8 +1,8 @@
 """The executor that makes a few array calls a step: any semiring, any dtype, no compilation."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,7 +54,7 @@ class ArrayExecutor(Executor):
             elif operation == TAKE:
                 if self.scaling is Scaling.POWERS:
                     unsafe |= x.low < TINY
-                slots[out] = x._replace(cells=_take(x.cells, scopes[a], scope, states))
+                slots[out] = x._replace(cells=take(x.cells, scopes[a], scope, states))
             elif operation == INDICATE:
                 state = states[scope[0], :, None]
                 cells = semiring.full((rows, sizes[scope[0]]), semiring.zero, one.cells.dtype)
@@ -132,12 +132,12 @@ def candidates(
     parts = []
     for table, axes in operands:
         free = tuple(v for v in axes if v in scope)
-        parts.append(_arrange(_take(table[None], axes, free, states), free, [(v,) for v in scope]))
+        parts.append(_arrange(take(table[None], axes, free, states), free, [(v,) for v in scope]))
     product: Array = semiring.mul(*parts)
     return product.reshape(len(product), -1)
 
 
-def _take(cells: Array, axes: Scope, scope: Scope, states: States) -> Array:
+def take(cells: Array, axes: Scope, scope: Scope, states: States) -> Array:
     """Keep the axes in `scope`, and fix the others at each row's states."""
     fixed = [i for i, v in enumerate(axes, 1) if v not in scope]
     if not fixed:
@@ -164,7 +164,23 @@ def contract(
     out: Scope,
     sizes: Sequence[int],
 ) -> Array:
-    """Contract two tables with a first axis of rows, as a stack of matrix products."""
+    """Contract two tables with a first axis of rows."""
+    product = as_matrices(semiring, _matmul, a, in_a, b, in_b, out, sizes)
+    shape = (len(product), *[sizes[v] for v in out])
+    return product if product.shape == shape else np.broadcast_to(product, shape).copy()
+
+
+def as_matrices(
+    semiring: Any,
+    matmul: Callable[[Any, Array, Array], Array],
+    a: Array,
+    in_a: Scope,
+    b: Array,
+    in_b: Scope,
+    out: Scope,
+    sizes: Sequence[int],
+) -> Array:
+    """Contract as a stack of matrix products. An axis that only `out` has gets the length one."""
     both = [v for v in out if v in in_a and v in in_b]
     left = [v for v in out if v in in_a and v not in in_b]
     right = [v for v in out if v in in_b and v not in in_a]
@@ -175,13 +191,10 @@ def contract(
         cells = _arrange(cells, axes, [both, *groups, own])
         return (semiring.sum(cells, 4) if own else cells)[..., 0]
 
-    product = _matmul(semiring, stack(a, in_a, left, inner), stack(b, in_b, inner, right))
+    product = matmul(semiring, stack(a, in_a, left, inner), stack(b, in_b, inner, right))
     axes = (*both, *left, *right)
     product = product.reshape(len(product), *(sizes[v] for v in axes))
-    product = _arrange(product, axes, [(v,) for v in out])
-    if len(axes) < len(out):
-        return np.broadcast_to(product, (len(product), *(sizes[v] for v in out))).copy()
-    return product
+    return _arrange(product, axes, [(v,) for v in out])
 
 
 def _matmul(semiring: Semiring, a: Array, b: Array) -> Array:

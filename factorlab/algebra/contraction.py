@@ -20,6 +20,7 @@ from factorlab.algebra.factor import (
     stored,
     wrap,
 )
+from factorlab.algebra.foreign import factor_around, table_of
 from factorlab.algebra.gaussian.contraction import contract_gaussians
 from factorlab.algebra.gaussian.factor import Gaussian
 from factorlab.algebra.semiring import Semiring, check_type
@@ -117,7 +118,7 @@ def einsum(equation: str, *operands: Any, semiring: Semiring = SumProduct, **opt
     array([3., 2.])
     """
     check_type(semiring)
-    arrays = [semiring.table(operand) for operand in operands]
+    arrays = [table_of(operand, semiring) for operand in operands]
     terms, output = _parse(equation, [array.ndim for array in arrays])
     sizes: dict[str, int] = {}
     for term, array in zip(terms, arrays, strict=True):
@@ -126,22 +127,29 @@ def einsum(equation: str, *operands: Any, semiring: Semiring = SumProduct, **opt
                 raise ModelError(f"the axis {label!r} has the sizes {sizes[label]} and {size}")
             sizes[label] = sizes.get(label, 1) if size == 1 else size
     if 0 in sizes.values():
-        return semiring.full(
-            tuple(sizes[label] for label in output), semiring.zero, arrays[0].dtype
-        )
+        shape = tuple(sizes[label] for label in output)
+        for like in arrays:
+            if not isinstance(like, np.ndarray):
+                return like.indicator(np.zeros(shape, bool)).parts[0]  # type: ignore[no-any-return]
+        return semiring.full(shape, semiring.zero, arrays[0].dtype)
 
     variables = {label: Variable(label, size) for label, size in sizes.items()}
     factors = []
     for term, array in zip(terms, arrays, strict=True):
-        labels = list(dict.fromkeys(term))
-        spread = np.broadcast_to(array, [sizes[label] for label in term])
-        diagonal = (
-            np.einsum(spread, [labels.index(label) for label in term], range(len(labels)))
-            if len(labels) < len(term)
-            else spread
-        )
-        factors.append(wrap(tuple(variables[label] for label in labels), diagonal, semiring))
-    result, in_logs = stored(contract(factors, output, **options))
+        whole = [label for label, n in zip(term, array.shape, strict=True) if n == sizes[label]]
+        labels, table = list(dict.fromkeys(whole)), array
+        if len(labels) < len(term):  # take diagonals, and drop the axes that broadcast
+            grid = dict(zip(labels, np.ix_(*[np.arange(sizes[x]) for x in labels]), strict=True))
+            table = array[
+                (*(grid[x] if n > 1 else 0 for x, n in zip(term, array.shape, strict=True)), ...)
+            ]
+            table = table.reshape(tuple(sizes[label] for label in labels))
+        scope, plain = tuple(variables[label] for label in labels), isinstance(table, np.ndarray)
+        factors.append(wrap(scope, table, semiring) if plain else factor_around(scope, table))
+    total = contract(factors, output, **options)
+    if total.foreign:
+        return total.values
+    result, in_logs = stored(total)
     if in_logs:
         raise RangeError("the result is beyond float64; give logs, and the semiring on logs")
     return result.copy()
@@ -211,6 +219,10 @@ def _solve(
             keeps += [[name] for name in collect(v for f in factors for v in f.variables)]
         return [contract_gaussians(factors, names, tables, limits, executor) for names in keeps]
     semiring, batch = common_semiring(factors), common_batch(factors)
+    if any(factor.foreign for factor in factors):
+        from factorlab.algebra.foreign.factor import contract_foreign
+
+        return contract_foreign(factors, keep, goal, limits, optimize)
     factors, rows = list(one_dtype(factors)), math.prod(batch)
     constants = [factor for factor in factors if not factor.batch_shape]
     varying = [_as_rows(factor, batch) for factor in factors if factor.batch_shape]

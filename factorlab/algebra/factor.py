@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from factorlab.algebra.foreign import factor_around, table_of
 from factorlab.algebra.semiring import Semiring, check_type
 from factorlab.algebra.semirings import SumProduct, log
+from factorlab.algebra.tabulating import as_series, as_text
 from factorlab.algebra.variable import Variable, collect, unknown_variable
 from factorlab.aliases import Array, Label
 from factorlab.collector import collector_paused
@@ -32,6 +34,7 @@ class Factor(Shown):
     variables : sequence of Variable
     values : array_like
         Of shape ``(size of each variable...)``, after any batch axes. It is copied.
+        A JAX or PyTorch array stays one, and so does whatever is computed from it.
     semiring : Semiring, default SumProduct
     batched : bool, default False
         Whether `values` has leading batch axes. They broadcast in every operation.
@@ -46,6 +49,8 @@ class Factor(Shown):
 
     __slots__ = ("_logs", "_semiring", "_values", "_variables")
     __array_ufunc__ = None  # keeps ``array * factor`` from making an array of factors
+    #: Whether the table is a JAX or PyTorch array.
+    foreign = False
 
     _variables: tuple[Variable, ...]
     _values: Array
@@ -72,7 +77,7 @@ class Factor(Shown):
         check_type(semiring)
         require_axes(len(variables))
         try:
-            table = semiring.table(values)
+            table = table_of(values, semiring)
         except ModelError as error:
             raise ModelError(f"the factor over {names} is {error}") from None
         shape = tuple([variable.size for variable in variables])
@@ -81,7 +86,10 @@ class Factor(Shown):
             raise ModelError(
                 f"the factor over {names} needs the shape {shape}, not {table.shape}{hint}"
             )
-        table.flags.writeable = False
+        if isinstance(table, np.ndarray):
+            table.flags.writeable = False
+        else:
+            self.__class__ = type(factor_around(variables, table))
         self._variables, self._values, self._semiring, self._logs = variables, table, semiring, None
 
     @property
@@ -123,6 +131,11 @@ class Factor(Shown):
                     ".to(factorlab.semirings.LogSumExp)"
                 )
         return self._values
+
+    @property
+    def has_negative(self) -> bool:
+        """Whether some cell is a negative weight."""
+        return bool(self._semiring.to_weight and self._logs is None and (self._values < 0).any())
 
     @property
     def mean(self) -> Array:
@@ -224,33 +237,16 @@ class Factor(Shown):
             raise RangeError(f"these weights are beyond float64, and {semiring} has no from_log=")
         return weights.to(semiring)
 
+    def detach(self) -> "Factor":
+        """Return the same factor with a NumPy table, and so with no gradient."""
+        return self
+
     def to_pandas(self) -> "pd.Series[Any]":
         """Return the cells as a Series, with one index level for each batch axis and variable."""
-        import pandas as pd
-
-        levels: list[Any] = [range(n) for n in self.batch_shape]
-        levels += [pd.Index(v.states, tupleize_cols=False) for v in self._variables]
-        names = [None] * len(self.batch_shape) + list(self.names)
-        values = self.values.ravel()
-        cells = values.tolist() if values.dtype.names else values.copy()
-        if len(levels) > 1:
-            return pd.Series(cells, pd.MultiIndex.from_product(levels, names=names))
-        return pd.Series(cells, pd.Index(levels[0], name=names[0]) if levels else None)
+        return as_series(self)
 
     def __repr__(self) -> str:
-        batch = f", batch {self.batch_shape}" if self.batch_shape else ""
-        logs = "" if self._logs is None else ", shown as logs"
-        head = f"Factor({', '.join(self.names)}; {self._semiring}{batch}{logs})"
-        table = self._values if self._logs is None else self._logs
-        if batch or table.size > 64:
-            return f"{head}\n{np.array2string(table, threshold=64, edgeitems=2)}"
-        widths = [max(len(str(state)) for state in v.states) for v in self._variables]
-        lines = [head]
-        for at in np.ndindex(table.shape):
-            labels = zip(self._variables, at, widths, strict=True)
-            cell = f"{table[at]:.6g}" if table.dtype == float else str(table[at])
-            lines.append("  ".join(["", *(f"{v.states[i]!s:{w}}" for v, i, w in labels), cell]))
-        return "\n".join(lines)
+        return as_text(self, *stored(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return wrap, (self._variables, self._values, self._semiring, self._logs)
@@ -324,7 +320,9 @@ def from_logs(variables: tuple[Variable, ...], logs: Array, semiring: Semiring) 
 
 
 def stored(factor: Factor) -> tuple[Array, bool]:
-    """Return the array that holds all of a factor, and whether it is logs of its weights."""
+    """Return the NumPy array that holds all of a factor, and whether it is logs of its weights."""
+    if factor.foreign:
+        factor = factor.detach()
     return (factor._values, False) if factor._logs is None else (factor._logs, True)
 
 
@@ -392,6 +390,10 @@ def _compute(
     variables: tuple[Variable, ...], operation: Callable[..., Array], *factors: Factor
 ) -> Factor:
     """Apply ``operation(semiring, *tables)``, on logs if plain weights would leave their range."""
+    if factors[0].foreign or factors[-1].foreign:
+        from factorlab.algebra.foreign.factor import compute
+
+        return compute(variables, operation, *factors)
     semiring = factors[0]._semiring
     if semiring.in_logs is None:
         return wrap(variables, operation(semiring, *(f._values for f in factors)), semiring)
