@@ -15,7 +15,7 @@ one, the next slots hold the inputs, and every other slot is written exactly onc
 import enum
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -38,6 +38,7 @@ class Goal(enum.Enum):
     TOTAL = "nothing more: the up pass alone"
     MARGINALS = "the marginal of each variable: the down pass"
     FAMILIES = "the marginal over the hidden variables of each input: the down pass"
+    OUTSIDES = "the derivative of the total by each watched input: the down pass"
     PICKS = "a state for each variable: the traceback"
     TRACE = "the traceback, with the two operands of each pick as outputs"
 
@@ -56,7 +57,8 @@ class Request:
     varying : int
         How many of the plan's inputs, counted from the last, are given anew for each row.
     watched : int
-        For `Goal.MARGINALS`: how many of those, from the last, have their marginal computed too.
+        How many of the plan's inputs, from the last, have their marginal computed too for
+        `Goal.MARGINALS`, or their outside for `Goal.OUTSIDES`.
     """
 
     goal: Goal = Goal.TOTAL
@@ -104,6 +106,12 @@ class Program:
         elif request.goal is Goal.FAMILIES:
             scopes = map(problem.hidden, self.scopes[1 : 1 + self.inputs])
             self._down(list(zip(leaves, scopes, strict=True)))
+        elif request.goal is Goal.OUTSIDES:
+            first, m = len(problem.inputs) - request.watched, len(problem.inputs)
+            outside = self._down([], leaves[first:m])
+            for slot in leaves[first:m]:
+                self.outputs.append(self._emit(CONTRACT, ()) if slot == root else outside[slot])
+            self.wanted += map(problem.hidden, problem.inputs[first:])
         elif request.goal is not Goal.TOTAL:
             self._traceback()
 
@@ -221,11 +229,11 @@ class Program:
                 if operation == CONTRACT:
                     yield out, a, b, again.get(a, a), again.get(b, b)
 
-    def _down(self, targets: list[tuple[int, Scope]]) -> None:
+    def _down(self, targets: list[tuple[int, Scope]], bare: Iterable[int] = ()) -> dict[int, int]:
         """Emit the marginal of each (slot, scope): the slot's table times its outside.
 
         A child's outside is its parent's outside contracted with its sibling, so nothing is
-        divided and any semiring will do.
+        divided and any semiring will do. Returns the outsides, among them those of `bare` slots.
         """
         emit, scopes, root = self._emit, self.scopes, self.outputs[0]
         asked: dict[int, list[tuple[int, Scope]]] = {}
@@ -234,7 +242,7 @@ class Program:
                 asked.setdefault(slot, []).append((len(self.outputs), axes))
             self.outputs.append(root)  # right as it is for a scope with no axis
             self.wanted.append(scope)
-        needed = set(asked)
+        needed = {*asked, *bare}
         for operation, out, a, b in self.code:
             if operation == CONTRACT and (a in needed or b in needed):
                 needed.add(out)
@@ -246,6 +254,7 @@ class Program:
                     outside[child] = emit(CONTRACT, scopes[child], outside[out], sibling)
                     for index, axes in asked.get(child, ()):
                         self.outputs[index] = emit(CONTRACT, axes, outside[child], table)
+        return outside
 
     def _traceback(self) -> None:
         """Emit a pick for the variables that each contraction summed."""
