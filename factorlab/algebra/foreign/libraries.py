@@ -155,7 +155,7 @@ class _Jax(Library):
         return quick if held else careful()
 
     def matmul(self, a: Any, b: Any) -> Any:
-        return self.xp.matmul(a, b, precision="highest")  # type: ignore[call-overload]
+        return self.xp.matmul(a, b, precision="highest")
 
     def compiled(self, function: Callable[..., Any], *static: int) -> Callable[..., Any]:
         if function not in self._compiled:
