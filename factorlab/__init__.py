@@ -132,6 +132,7 @@ _HOMES = {
     "Features": "models.log_linear",
     "Dirichlet": "cpds.priors",
     "BDeu": "cpds.priors",
+    "L2": "cpds.penalty",
     "NormalInverseWishart": "cpds.priors",
     "InfluenceDiagram": "models.influence",
     "solve": "inference.decisions",

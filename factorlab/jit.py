@@ -6,6 +6,7 @@ and every kernel is compiled from then on. The estimates are counted work, never
 """
 
 import functools
+import os
 import threading
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -28,6 +29,12 @@ def worthwhile(seconds: float) -> bool:
     global _spent
     _spent += seconds
     return _spent > PATIENCE
+
+
+def cores() -> int:
+    """Count the threads to use: those that this process may run on, or NUMBA_NUM_THREADS."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return int(os.environ.get("NUMBA_NUM_THREADS") or allowed or 1)
 
 
 def helper(function: Callable[P, R]) -> Callable[P, R]:

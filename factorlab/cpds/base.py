@@ -62,6 +62,9 @@ class CPD(Shown, abc.ABC):
 
     def bind(self, child: Variable, parents: Sequence[Variable]) -> "CPD":
         """Return the CPD that a model keeps for this family: itself, unless it reads labels."""
+        family = (*parents, child)  # only to label its picture; empty once it serves two families
+        if vars(self).setdefault("_family", family) != family:
+            vars(self)["_family"] = ()
         return self
 
     def factors(self, child: Variable, parents: Sequence[Variable]) -> list[Factor] | None:

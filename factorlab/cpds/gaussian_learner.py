@@ -1,6 +1,7 @@
 """Learning a Gaussian: weighted least squares, on the square root of the scatter."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,7 @@ class GaussianLearner(Learner[Gaussian]):
         self._form, self._tied = cpd.covariance, cpd.tied
         # The work is done on `_basis @ child`, in which exact relations are single components.
         basis, variances = forms.decorrelate(cpd.cov, "the covariance")
-        self._noisy = variances > 0
+        self._noisy: Any = variances > 0
         self._basis = np.where(self._noisy.all(-1)[..., None, None], np.eye(self._d), basis)
         self._back = forms.unit_inverse(self._basis)
         self._start = np.where(self._noisy, variances, 1.0)
@@ -53,7 +54,7 @@ class GaussianLearner(Learner[Gaussian]):
 
     def update(self, cpd: Gaussian, statistics: Moments) -> Gaussian:
         """Regress the child on its parents, and take the covariance of the residuals."""
-        self.unseen, self.narrowed = statistics.weight == 0, False
+        self.unseen, self.slack = np.asarray(statistics.weight == 0), 0.0
         moments, count = self._with_prior(statistics)
         mean, weights = self._regress(cpd, moments)
         cov = cpd.cov
@@ -62,6 +63,9 @@ class GaussianLearner(Learner[Gaussian]):
             scatter = self._constrain(residuals.mT @ residuals)
             count = (self._pool(count) if self._tied else count)[..., None, None]
             new = self._held(scatter / np.where(count > 0, count, 1.0), count > 0, weights, moments)
+            even = self._constrain(cov) / (math.prod(self._shape) if self._tied else 1)
+            if not np.allclose(even, cov, 1e-9, 0):  # the start need not have the form
+                self.slack = math.inf
             cov = np.where(count > 0, self._back @ new @ self._back.mT, cov)
         return self._like(mean, cov, weights)
 
@@ -74,7 +78,7 @@ class GaussianLearner(Learner[Gaussian]):
         deviations = np.sqrt((covariance**2).sum(0))
         deviations = np.where(deviations > ROUNDING * np.abs(overall.mean), deviations, 1.0)
         root = math.sqrt(few) * triangle(covariance, np.diag(0.3 * deviations))
-        noise = 0.3 * rng.normal(size=statistics.mean.shape) * deviations
+        noise = 0.3 * self.latent * rng.normal(size=statistics.mean.shape) * deviations
         shared = np.broadcast_to(root, statistics.root.shape)
         padding = Moments(np.full(self._shape, few), overall.mean + noise, shared)
         return self.update(cpd, statistics + padding * min(1.0, 0.1 * float(overall.weight) / few))
@@ -229,7 +233,11 @@ class GaussianLearner(Learner[Gaussian]):
         cov = cov + eye * ~self._noisy[..., None]  # an exact relation is no collapse
         variances = np.diagonal(cov, axis1=-2, axis2=-1)
         lost = self._noisy & (variances <= np.maximum((ROUNDING * reach) ** 2, 1e-199))
-        collapsed = lost.any(-1) | (square_root(cov)[1] < SINGULAR)
+        least = square_root(cov)[1]
+        collapsed = lost.any(-1) | (least < SINGULAR)
+        # Each case's log density is only as exact as its residual, and as the covariance's inverse.
+        digits = (reach / np.sqrt(np.maximum(variances, 1e-300))).sum(-1) + 1 / (least + SINGULAR)
+        self.slack = 4 * forms.EPSILON * float((moments.weight * digits)[~collapsed].sum())
         collapsed = (self._pool(collapsed) > 0 if self._tied else collapsed) & seen[..., 0, 0]
         if (new := collapsed & ~self._floor.any(-1)).any():
             overall = Moments.pooled(moments.reshape(-1))
@@ -239,7 +247,7 @@ class GaussianLearner(Learner[Gaussian]):
             start = np.maximum(start, (ROUNDING / FLOOR * overall.mean[x:]) ** 2)
             floor = FLOOR * np.where(constant, start, scale)
             self._floor[new] = floor.max() if self._form == "spherical" else floor
-            self.narrowed = True
+            self.slack = math.inf
         self.floors = {}
         for state in map(tuple, np.argwhere(self._floor.any(-1) & seen[..., 0, 0]).tolist()):
             units = np.sqrt(np.outer(self._floor[state], self._floor[state]))

@@ -67,6 +67,8 @@ class Setting(NamedTuple):
     parents: tuple[Variable, ...]
     free: frozenset[str]  # those of `CPD.learnable` that may change; never empty
     prior: "Prior | None" = None
+    complete: bool = False  # whether every case observes the whole family
+    latent: bool = False  # whether some of it is never observed, so that starts must be uneven
 
 
 class Learner(abc.ABC, Generic[C]):
@@ -87,20 +89,23 @@ class Learner(abc.ABC, Generic[C]):
         the least variances (d,).
     note : str
         Anything else that users must know about the last update.
-    narrowed : bool
-        Whether the last update put a new limit on the parameters, which may lower the objective.
+    converged : bool
+        False if the last update stopped short of the optimum, so that another may gain.
+    slack : float
+        How far the last update may have lowered the objective, through rounding or a new limit.
     """
 
-    reads: ClassVar[Reads]
+    #: `Reads.ROWS` needs a CPD of one factor, unless the setting is complete.
+    reads: Reads
     #: The classes of prior that it takes.
     priors: ClassVar[tuple[type, ...]] = ()
 
     def __init__(self, cpd: C, setting: Setting) -> None:
-        self.child, self.parents, self.free, prior = setting
+        self.child, self.parents, self.free, prior, _, self.latent = setting
         self.prior = prior if isinstance(prior, self.priors) else None
         self.unseen: Array | None = None
         self.floors: dict[tuple[int, ...], Array] = {}
-        self.note, self.narrowed = "", False
+        self.note, self.slack, self.converged = "", 0.0, True
 
     @abc.abstractmethod
     def size(self, cpd: C) -> int:

@@ -7,7 +7,7 @@ from factorlab.cpds.learner import Chart, Learner, Reads, Setting
 from factorlab.cpds.priors import BDeu, Dirichlet, Prior
 from factorlab.cpds.tabular import Tabular
 
-RANDOM_SHARE = 0.2  # of a starting table, which keeps every cell possible and every row distinct
+NOISE_SHARE = 0.2  # of a starting table, which keeps every cell possible
 
 
 class TableLearner(Learner[Tabular]):
@@ -29,14 +29,15 @@ class TableLearner(Learner[Tabular]):
 
     def update(self, cpd: Tabular, statistics: tuple[Array]) -> Tabular:
         """Normalise the counts."""
-        self.unseen = ~statistics[0].any(-1)
+        self.unseen = np.asarray(~statistics[0].any(-1))
         return _normalized(statistics[0] + self._pseudo, cpd.table)
 
     def start(self, cpd: Tabular, statistics: tuple[Array], rng: "np.random.Generator") -> Tabular:
-        """Mix the guessed counts with random rows."""
-        noise = _normalized(rng.gamma(2.0, size=cpd.table.shape) * self._allowed, cpd.table).table
+        """Mix the guessed counts with even rows, or random ones if they must differ."""
+        draws = rng.gamma(2.0, size=cpd.table.shape) if self.latent else 1.0
+        noise = _normalized(draws * self._allowed, cpd.table).table
         counted = _normalized(statistics[0] * self._allowed + self._pseudo, noise).table
-        return Tabular(RANDOM_SHARE * noise + (1 - RANDOM_SHARE) * counted)
+        return Tabular(NOISE_SHARE * noise + (1 - NOISE_SHARE) * counted)
 
     def log_prior(self, cpd: Tabular) -> float:
         """Return the log-likelihood of the pseudo-counts."""

@@ -21,6 +21,7 @@ from factorlab.errors import ModelError, RangeError
 from factorlab.inference.reduction import Reduction
 from factorlab.models.evidence import Cases
 from factorlab.planning.limits import Limits
+from factorlab.planning.program import Goal
 
 
 class Unrepeatable(Exception):
@@ -34,8 +35,8 @@ class Conditioned:
     ----------
     reduction : Reduction
     cases : Cases
-    moments : bool
-        Whether to run the groups' down passes too.
+    goal : Goal
+        What the groups' down passes give; `Goal.TOTAL` runs none.
     maximise : bool
         Whether continuous variables are maximised over, and not integrated out.
     whole : bool
@@ -45,32 +46,35 @@ class Conditioned:
     ----------
     cases : Cases
         For the reduction's discrete engine, with the tables that the cases bring.
+    solutions : list of Solution
+        One for each group.
+    offset : float or (cases,) array
+        What the log evidence of `cases` lacks.
     """
 
     def __init__(
         self,
         reduction: Reduction,
         cases: Cases,
-        moments: bool = True,
+        goal: Goal = Goal.MARGINALS,
         maximise: bool = False,
         whole: bool = True,
     ) -> None:
         self.reduction, self.model, self.inner = reduction, reduction.model, reduction.inner
-        self._given, self._maximise = cases, maximise
+        self.given, self._maximise = cases, maximise
         self._emitted, self._gaussians = reduction.emit(cases)
-        keep = None if moments else ()
-        self.groups = [reduction.group(index, keep) for index in range(len(reduction.members))]
-        self._solutions = [self._run(i, group) for i, group in enumerate(self.groups)]
-        self.cases = self._with_tables([solution.logs for solution in self._solutions])
-        self._offset: Array | float = 0.0
+        self.groups = [reduction.group(index, goal) for index in range(len(reduction.members))]
+        self.solutions = [self._run(i, group) for i, group in enumerate(self.groups)]
+        self.cases = self._with_tables([solution.logs for solution in self.solutions])
+        self.offset: Array | float = 0.0
         self._gap = math.inf
-        if any(solution.degrees.any() for solution in self._solutions):
+        if any(solution.degrees.any() for solution in self.solutions):
             self._let_point_masses_win(whole)
 
     def _run(
         self, index: int, group: Group, cases: Cases | None = None, **options: Any
     ) -> Solution:
-        cases, number = cases or self._given, self.model.number
+        cases, number = cases or self.given, self.model.number
         neighbours = [*group.hidden, *group.known] if "noise" in options else group.known
         states = cases.states[[number[v.name] for v in neighbours]]
         inputs = None
@@ -79,7 +83,7 @@ class Conditioned:
         return group.run(cases.values, states, inputs, maximise=self._maximise, **options)
 
     def _with_tables(self, logs: Sequence[Array]) -> Cases:
-        given, rows = self._given, self._given.states.shape[1]
+        given, rows = self.given, self.given.states.shape[1]
         own, brought = len(self.model.varying), given.likelihoods
         tables = [] if brought is None else np.split(brought.logs(), brought.starts[1:-1])
         tables[own:own] = [*self._emitted, *logs]
@@ -99,8 +103,8 @@ class Conditioned:
         is exactly zero in floats. A second pass takes the gap off the likeliest cells, which
         then lose no digits to it.
         """
-        possible = [solution.logs > -np.inf for solution in self._solutions]
-        pairs = zip(possible, self._solutions, strict=True)
+        possible = [solution.logs > -np.inf for solution in self.solutions]
+        pairs = zip(possible, self.solutions, strict=True)
         degrees = [np.where(ok, s.degrees[s.classes].T, 0) for ok, s in pairs]
         shortfalls = [
             np.where(ok, d.max(0) - d, 0) for ok, d in zip(possible, degrees, strict=True)
@@ -109,7 +113,7 @@ class Conditioned:
             return
         if not whole:
             raise Unrepeatable
-        snapshot, gap = self.inner.snapshot, np.full(self._given.states.shape[1], 2000.0)
+        snapshot, gap = self.inner.snapshot, np.full(self.given.states.shape[1], 2000.0)
         for tables in filter(None, (snapshot.tables, self.cases.likelihoods)):
             logs = tables.logs()
             gap += 4 * per_table(
@@ -118,7 +122,7 @@ class Conditioned:
         gap += 2 * np.log(snapshot.problem.sizes).sum()
 
         def weigh() -> list[Array]:
-            logs = [s.logs - gap * x for s, x in zip(self._solutions, shortfalls, strict=True)]
+            logs = [s.logs - gap * x for s, x in zip(self.solutions, shortfalls, strict=True)]
             self.cases = self._with_tables(logs)
             return [
                 np.nan_to_num(share)
@@ -132,7 +136,7 @@ class Conditioned:
         ]
         weigh()
         total = sum((share * x).sum(0) for share, x in zip(shares, shortfalls, strict=True))
-        self._offset, self._gap = gap * np.rint(total), gap[0]
+        self.offset, self._gap = gap * np.rint(total), gap[0]
 
     def _shares(self, cells: Array) -> list[Array]:
         """Pick each group's posterior (configurations, cases) out of the inner marginals."""
@@ -143,18 +147,18 @@ class Conditioned:
     def marginals(self) -> tuple[Array, Array]:
         """The log evidence (cases,), and the discrete marginals (cells, cases)."""
         totals, cells = self.inner.solve_marginals(self.cases)
-        return totals + self._offset, cells
+        return totals + self.offset, cells
 
     def log_evidence(self) -> Array:
         """Return the log evidence alone, of shape (cases,)."""
-        return self.inner.solve_joint(self.cases, ())[0] + self._offset
+        return self.inner.solve_joint(self.cases, ())[0] + self.offset
 
     def moments(self) -> list[tuple[Array, Array]]:
         """Return each group's means (components, cases) and covariances (cells, cases)."""
         totals, cells = self.marginals
         results = []
         for group, solution, share in zip(
-            self.groups, self._solutions, self._shares(cells), strict=True
+            self.groups, self.solutions, self._shares(cells), strict=True
         ):
             means, covs = solution.means, solution.covs
             if len(share) == 1:
@@ -169,6 +173,21 @@ class Conditioned:
                 )
             results.append((mean, cov))
         return results
+
+    def family(self, index: int, member: int) -> tuple[list[Variable], Array, Array]:
+        """Return the hidden variables of a group's factor, and their means and covariances.
+
+        The shapes are (configurations, h, cases) and (classes, configurations, h, h).
+        """
+        factor, solution = (
+            self._gaussians[self.reduction.members[index][member]],
+            self.solutions[index],
+        )
+        before, h = np.split(self.groups[index].output_dims[: member + 2], [-1])
+        (start, cell), h = (before.sum(), before @ before), h.item()
+        covs = solution.covs[..., cell : cell + h * h].reshape(*solution.covs.shape[:2], h, h)
+        hidden = [v for v in factor.continuous if v.name not in self.reduction.known]
+        return hidden, solution.means[:, start : start + h], covs
 
     def joint(self, variables: tuple[Variable, ...], batched: bool) -> tuple[Array, Factor]:
         """Return a log total (cases,), and the posterior over `variables`."""
@@ -208,7 +227,7 @@ class Conditioned:
         self, variables: tuple[Variable, ...], batched: bool
     ) -> tuple[Array, Factor, Array, Array]:
         """Return a log total, the weights of the components, and their moments, which broadcast."""
-        reduction, rows = self.reduction, self._given.states.shape[1]
+        reduction, rows = self.reduction, self.given.states.shape[1]
         continuous = [v for v in variables if not v.discrete]
         asked: dict[int, list[Variable]] = {}
         for v in continuous:
@@ -235,7 +254,7 @@ class Conditioned:
         mean, cov = np.zeros((*shape, n)), np.zeros((*shape, n, n))
         for v in continuous:
             if v.name in reduction.known:
-                value = self._given.values[self.model.offsets[v.name]].T
+                value = self.given.values[self.model.offsets[v.name]].T
                 mean[..., starts[v] : starts[v] + len(value.T)] = value.reshape(
                     rows, *(1 for _ in axes), len(value.T)
                 )
@@ -276,7 +295,7 @@ class Conditioned:
             if targets is None
             else inner.solve_marginal_map(cases, targets)
         )
-        offset = float(np.ravel(self._offset)[0])
+        offset = float(np.ravel(self.offset)[0])
         return [
             (score + offset, states)
             for score, states in found
@@ -292,9 +311,9 @@ class Conditioned:
         draw, add each row's own noise to its right-hand side, and take the means. `known` are
         values to keep, by default the observed ones.
         """
-        model, n, given = self.model, states.shape[1], self._given.values
+        model, n, given = self.model, states.shape[1], self.given.values
         given = given if given.shape[1] == n else given.repeat(n, 1)
-        cases = self._given._replace(states=states.astype(STATE), values=given)
+        cases = self.given._replace(states=states.astype(STATE), values=given)
         values = (given if known is None else known).copy()
         for index, group in enumerate(self.groups):
             shape = group.noise_rows, n

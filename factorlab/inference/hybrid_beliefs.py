@@ -18,6 +18,7 @@ from factorlab.inference.beliefs import Beliefs
 from factorlab.inference.hybrid import Conditioned
 from factorlab.inference.reduction import Reduction
 from factorlab.models.evidence import Cases
+from factorlab.planning.program import Goal
 
 if TYPE_CHECKING:
     from factorlab.inference.engine import Engine
@@ -60,7 +61,7 @@ def _reduce_whole(engine: "Engine", cases: Cases) -> Reduction:
         everything = frozenset(range(len(model.shown)))
         with contextlib.suppress(TooLarge):
             shared = _reduction(engine, cases, model.inputs, everything - model.inputs, everything)
-            if shared.group(0, None).work < PLANNING_WORK * len(model.gaussians):
+            if shared.group(0, Goal.MARGINALS).work < PLANNING_WORK * len(model.gaussians):
                 engine.patterns.append(pattern)
                 return shared
     if gaussian and pattern not in engine.patterns:
@@ -92,7 +93,7 @@ class HybridBeliefs(Beliefs):
                 self._totals = self._solved().marginals[0]
             else:
                 reduction = reduce(self.engine, self.cases, ())
-                self._totals = Conditioned(reduction, self.cases, moments=False).log_evidence()
+                self._totals = Conditioned(reduction, self.cases, Goal.TOTAL).log_evidence()
         return self._totals
 
     def _cells(self) -> Array:
@@ -128,7 +129,7 @@ class HybridBeliefs(Beliefs):
                 return self.totals(), factor
         reduction = reduce(self.engine, self.cases, keep)
         variables = tuple(model.variables[v] for v in keep)
-        return Conditioned(reduction, self.cases, moments=False).joint(variables, self.batched)
+        return Conditioned(reduction, self.cases, Goal.TOTAL).joint(variables, self.batched)
 
     def draw(self, n: int, rng: "np.random.Generator") -> tuple[Array, Array] | None:
         """Draw states and values for one case."""
@@ -145,7 +146,7 @@ def _components(
     engine: "Engine", cases: Cases, batched: bool, variables: tuple[Variable, ...]
 ) -> GaussianFactor:
     keep = tuple(engine.snapshot.number[v.name] for v in variables)
-    return Conditioned(reduce(engine, cases, keep), cases, moments=False).components(
+    return Conditioned(reduce(engine, cases, keep), cases, Goal.TOTAL).components(
         variables, batched
     )
 
@@ -168,5 +169,5 @@ def explain_some(engine: "Engine", cases: Cases, targets: tuple[int, ...]) -> li
                 f"marginal_map is over discrete variables, and {variable.name!r} is continuous; "
                 "use mpe for the joint mode, or its marginal for the mean"
             )
-    solved = Conditioned(reduce(engine, cases, targets), cases, moments=False)
+    solved = Conditioned(reduce(engine, cases, targets), cases, Goal.TOTAL)
     return solved.best(1, targets)

@@ -8,7 +8,7 @@ ordinary plan. The group's own down pass, weighted by their posterior, gives exa
 import math
 from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -27,9 +27,18 @@ from factorlab.models.evidence import Cases
 from factorlab.models.model import Node
 from factorlab.models.snapshot import Snapshot
 from factorlab.planning.plan import components
+from factorlab.planning.program import Goal
 
 if TYPE_CHECKING:
     from factorlab.inference.engine import Engine
+
+
+class Origin(NamedTuple):
+    """Which of a reduction's factors are those of one node."""
+
+    constants: range
+    emitted: range
+    gaussians: range
 
 
 class Reduction:
@@ -54,6 +63,8 @@ class Reduction:
         The Gaussian factors of each group.
     group_of : dict of str to int
         The group of each continuous variable that is not known.
+    origins : dict of str to Origin
+        For each node of a directed model.
     """
 
     @collector_paused
@@ -76,7 +87,7 @@ class Reduction:
         if self._nodes is not None:
             factors = [factor for node in self._nodes for factor in node.factors or ()]
             constants = [factor for factor in factors if not isinstance(factor, GaussianFactor)]
-        emitted, self._gaussians = self._emit(cases)
+        emitted, self._gaussians, self.origins = self._emit(cases)
 
         # Groups with the same hidden neighbours run as one, which saves calls and costs nothing.
         scopes = [[v.name for v in factor.continuous] for factor in self._gaussians]
@@ -116,7 +127,7 @@ class Reduction:
         """Return the emitted log tables, each (cells, cases), and all Gaussian factors."""
         if self.fixed:
             return [], self._gaussians
-        emitted, gaussians = self._emit(cases)
+        emitted, gaussians, _ = self._emit(cases)
         tables = []
         for factor in emitted:
             array, in_logs = stored(factor)
@@ -124,9 +135,15 @@ class Reduction:
             tables.append(logs.reshape(-1, math.prod([v.size for v in factor.variables])).T)
         return tables, gaussians
 
+    @cached_property
+    def homes(self) -> dict[int, tuple[int, int]]:
+        """The group of each Gaussian factor, and its place among the members."""
+        groups = enumerate(self.members)
+        return {i: (index, place) for index, members in groups for place, i in enumerate(members)}
+
     @remembered
-    def group(self, index: int, keep: tuple[str, ...] | None) -> Group:
-        """Plan a group's joint over `keep`, or with None the marginal of each variable."""
+    def group(self, index: int, keep: tuple[str, ...] | Goal) -> Group:
+        """Plan a group's joint over `keep`, or its down pass."""
         factors = [self._gaussians[i] for i in self.members[index]]
         options: dict[str, Any] = {"limits": self.limits, "executor": self.executor}
         return Group(factors, self.model.offsets, self.known, self.partly, keep, **options)
@@ -138,7 +155,7 @@ class Reduction:
     ) -> list[tuple[str, tuple[Variable], Place]]:
         """List a group's variables but those `observed`, each with its place among the moments."""
         parts, at, cell, lead = [], 0, 0, () if rows is None else (rows,)
-        for variable in self.group(index, None).continuous:
+        for variable in self.group(index, Goal.MARGINALS).continuous:
             d = variable.dim or 0
             if self.model.number[variable.name] not in observed:
                 mean, cov = slice(at, at + d), slice(cell, cell + d * d)
@@ -149,25 +166,22 @@ class Reduction:
             at, cell = at + d, cell + d * d
         return parts
 
-    def _emit(self, cases: Cases) -> tuple[list[Factor], list[GaussianFactor]]:
+    def _emit(self, cases: Cases) -> tuple[list[Factor], list[GaussianFactor], dict[str, Origin]]:
         if self._nodes is None:
-            return [], self.model.gaussians
-        emitted, gaussians = [], []
-        values = (
-            self._with_determined(cases) if not self.fixed and self._determinable else cases.values
-        )
+            return [], self.model.gaussians, {}
+        kinds: tuple[list[Any], ...] = [], [], []  # as in `Origin`
+        values, offsets, origins = self.determined(cases), self.model.offsets, {}
         for child, parents, cpd, factors in self._nodes:
-            if factors is None:
-                offsets = self.model.offsets
+            starts, given = list(map(len, kinds)), factors
+            if given is None:
                 observed = {v.name: values[offsets[v.name]].T for v in parents if not v.discrete}
                 if not child.discrete:
                     observed[child.name] = cases.values[offsets[child.name]].T
                 given = cpd.factors_given(child, parents, observed)
-                emitted += [factor for factor in given if not isinstance(factor, GaussianFactor)]
-            gaussians += [
-                f for f in (given if factors is None else factors) if isinstance(f, GaussianFactor)
-            ]
-        return emitted, gaussians
+            for factor in given:
+                kinds[2 if isinstance(factor, GaussianFactor) else factors is None].append(factor)
+            origins[child.name] = Origin(*map(range, starts, map(len, kinds)))
+        return kinds[1], kinds[2], origins
 
     @cached_property
     def _determinable(self) -> list[Node]:
@@ -181,8 +195,10 @@ class Reduction:
                 wanted.update(v.name for v in node.parents if not v.discrete)
         return found[::-1]
 
-    def _with_determined(self, cases: Cases) -> Array:
+    def determined(self, cases: Cases) -> Array:
         """Return the cases' values, with those filled in that observed parents determine."""
+        if self.fixed or not self._determinable:
+            return cases.values
         offsets, number = self.model.offsets, self.model.number
         values = cases.values.copy()
         views = by_variable(self.model, cases.states, values)

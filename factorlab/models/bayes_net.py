@@ -115,6 +115,25 @@ class BayesNet(Model):
             net.add(f"X{i}", Tabular.random([states] * (count + 1), concentration, rng), parents)
         return net
 
+    @classmethod
+    def from_graph(cls, dag: Any, data: Any, states: Mapping[str, Any] | None = None) -> "BayesNet":
+        """Make a network with the graph's arcs and the data's variables, for `fit` to fill in.
+
+        A continuous variable is `Gaussian`. A discrete one is `Tabular`, or a `Softmax` if it has
+        continuous parents. Labels are sorted, or in the order of a categorical column.
+
+        Parameters
+        ----------
+        dag : networkx.DiGraph, or mapping of name to parents
+        data : DataFrame or mapping of name to column
+        states : mapping of name to a count or labels, optional
+            For variables with states that the data never shows, or with no column at all.
+        """
+        from factorlab.models.blank import add_blank_nodes
+
+        add_blank_nodes(net := cls(), dag, data, states)
+        return net
+
     @property
     def cpds(self) -> Mapping[str, CPD]:
         """Each variable's CPD."""

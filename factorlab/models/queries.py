@@ -24,6 +24,7 @@ from factorlab.models.snapshot import Snapshot
 from factorlab.planning.limits import Limits, fit
 from factorlab.planning.plan import Plan, Problem, components
 from factorlab.planning.program import Goal, Request
+from factorlab.planning.reuse import reused
 from factorlab.planning.search import Optimize, elimination_order, search
 
 PLANNING_FLOPS = 2e4  # multiply-adds that take as long as planning does, for each factor
@@ -101,12 +102,18 @@ class Queries:
         return self._batch(cases, shape(cases), self.model.problem.cells(keep), solver)
 
     def families(self, cases: Cases) -> tuple[Array, Array]:
-        """Return one case's log evidence, and its posterior over the hidden axes of each input.
+        """Return the log evidence (rows,), and the posterior (cells, rows) of each input.
 
-        The inputs are the factors and then the likelihoods, after one cell for the total.
+        The inputs are the factors and then the likelihoods, after one cell for the total. Each
+        lacks the axes that every row observes.
         """
         shape = Shape(cases.observed)
-        return _run(self._solver(shape, Goal.FAMILIES, NOTHING, cases.weighted, False), cases)
+        solver = self._solver(shape, Goal.FAMILIES, cases.partly, cases.weighted, False)
+        return _run(solver, cases)
+
+    def patterns(self, cases: Cases) -> list[Array] | None:
+        """Group rows by which variables they observe, if a plan for each group is cheaper."""
+        return self._groups(cases, Shape(cases.observed))
 
     @remembered
     def _relevant(
@@ -165,7 +172,7 @@ class Queries:
         if shape.factors is not None and len(shape.factors) < len(model.problem.inputs):
             tables = model.pack([model.factors[i] for i in shape.factors if i < len(model.factors)])
         semiring = MaxPlus if maximise else SumProduct
-        return Solver(fit(plan, request, self.limits), tables, semiring, self.executor)
+        return Solver(reused(fit)(plan, request, self.limits), tables, semiring, self.executor)
 
     def _batch(
         self, cases: Cases, shape: Shape, cells: int, solver: Callable[[Cases], Solver]

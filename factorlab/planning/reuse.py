@@ -27,11 +27,11 @@ def reusing(memory: dict[Any, Any]) -> Iterator[None]:
 def reused(function: Callable[P, R]) -> Callable[P, R]:
     """Mark a function whose result depends only on its arguments, which hold no numbers."""
 
-    @functools.wraps(function)
+    @functools.wraps(function, updated=())
     def recall(*args: P.args, **options: P.kwargs) -> R:
         if (memory := _memory.get()) is None or any(type(arg) is list for arg in args):
             return function(*args, **options)
-        if (result := memory.get(key := (recall, args, *options.items()))) is None:
+        if (result := memory.get(key := (function, args, *options.items()))) is None:
             result = function(*args, **options)
             if len(memory) < MOST_ENTRIES:
                 memory[key] = result

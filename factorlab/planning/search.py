@@ -13,6 +13,7 @@ from factorlab.collector import collector_paused
 from factorlab.errors import ModelError, TooLarge, format_bytes
 from factorlab.planning.order import UNIT, greedy_order
 from factorlab.planning.plan import Plan, Problem
+from factorlab.planning.reuse import reused
 from factorlab.planning.tree import Tree, follow, grow, plant, rotate
 
 Optimize: TypeAlias = str | Sequence[str] | Sequence[Sequence[int]] | Callable[..., Any]
@@ -27,6 +28,7 @@ HEAT = 2.0
 WIDEST_BITS = 80  # a clique beyond this is not worth finishing the order for
 
 
+@reused
 @collector_paused
 def search(
     problem: Problem,

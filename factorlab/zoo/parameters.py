@@ -1,4 +1,4 @@
-"""The parameters of ready-made models: checked where given, and drawn where not."""
+"""The parameters of ready-made models: checked where given, and else drawn and marked unset."""
 
 import math
 from collections.abc import Sequence
@@ -74,7 +74,9 @@ class Parameters:
 
     def table(self, value: Any, name: str, *shape: int) -> CPD:
         """Return the CPD of a discrete child, from a CPD or a table of `shape`."""
-        return value if isinstance(value, CPD) else Tabular(self.rows(value, name, *shape))
+        if isinstance(value, CPD):
+            return value
+        return Tabular(self.rows(value, name, *shape)).marked(unset=value is None)
 
     def emission(
         self, value: Any, sizes: Shape, dim: int | None, symbols: Labels | None, inputs: int = 0
@@ -87,7 +89,7 @@ class Parameters:
         if value is None:
             d = 1 if dim is None else count(dim, "dim")
             require((*sizes, d, d + inputs), "emission")
-            return Gaussian.random(d, sizes, inputs, self.rng)
+            return Gaussian.random(d, sizes, inputs, self.rng).marked(unset=True)
         cpd = value if isinstance(value, CPD) else Tabular(value)
         if dim is not None and (isinstance(cpd, Tabular) or cpd.dim != dim):
             raise ModelError(f"dim is {dim}, but emission is {cpd!r}; give a Gaussian of that dim")

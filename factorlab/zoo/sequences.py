@@ -1,7 +1,7 @@
 """Hidden Markov models and linear dynamical systems.
 
 Below, k is the number of states, and d the length of an observation. Parameters that are left out
-are drawn from `seed`.
+are drawn from `seed` and marked as unset, so that `fit` first draws them from the data.
 """
 
 from typing import Any
@@ -128,7 +128,8 @@ def autoregressive_hmm(
     obs = first.child("obs", [dbn.variables["state"]], symbols)
     if emission is None and obs.dim:
         drawn = Gaussian.random(obs.dim, (k,), seed=p.rng)
-        emission = Gaussian(drawn.mean, drawn.cov, p.stable(None, "emission", drawn.cov.shape))
+        slopes = p.stable(None, "emission", drawn.cov.shape)
+        emission = Gaussian(drawn.mean, drawn.cov, slopes).marked(unset=True)
     elif emission is None:
         emission = p.table(None, "emission", k, obs.size, obs.size)
     later = p.emission(emission, (), dim, symbols)
@@ -199,7 +200,8 @@ def factorial_hmm(
     for effect in p.matrix(effects, "effects", (n, k, d)):
         mean = mean[..., None, :] + effect
     noise = np.broadcast_to(p.cov(cov, "cov", (d, d)), (*mean.shape, d))
-    dbn.add("obs", Gaussian(mean, noise, tied=True), list(dbn.variables))
+    unset = ["mean"] * (effects is None) + ["cov"] * (cov is None)
+    dbn.add("obs", Gaussian(mean, noise, tied=True).marked(unset), list(dbn.variables))
     return dbn
 
 
@@ -272,13 +274,20 @@ def hierarchical_hmm(
     dbn, p, k, m = DBN(), Parameters(seed), size(states, "states"), size(substates, "substates")
     moves = np.stack([np.eye(k), p.rows(transition, "transition", k, k)])
     first = p.table(start, "start", k)
-    dbn.add("state", Tabular(moves), [prev("end"), prev("state")], states, initial=first)
+    later = Tabular(moves).marked(unset=transition is None)
+    dbn.add("state", later, [prev("end"), prev("state")], states, initial=first)
     entry = p.rows(substart, "substart", k, m)
     inner = np.broadcast_arrays(p.rows(subtransition, "subtransition", k, m, m), entry[:, None])
     parents = [prev("end"), "state", prev("substate")]
-    dbn.add("substate", Tabular(np.stack(inner)), parents, substates, initial=Tabular(entry))
+    later = Tabular(np.stack(inner)).marked(unset=substart is None and subtransition is None)
+    first = Tabular(entry).marked(unset=substart is None)
+    dbn.add("substate", later, parents, substates, initial=first)
     ends = p.rng.uniform(0, 0.5, (k, m)) if end is None else fitted(end, "end", (k, m))
-    dbn.add("end", Tabular(np.stack([1 - ends, ends], -1)), ["state", "substate"])
+    dbn.add(
+        "end",
+        Tabular(np.stack([1 - ends, ends], -1)).marked(unset=end is None),
+        ["state", "substate"],
+    )
     dbn.add("obs", p.emission(emission, (k, m), dim, symbols), ["state", "substate"], symbols)
     return dbn
 
@@ -359,7 +368,12 @@ def _linear(dbn: DBN, p: Parameters, state_dim: int, dim: int, given: dict[str, 
 
     def linear(name: str, rows: int, *weights: Array) -> Gaussian:
         offset = get(fitted, f"{name}_offset", rows, default=np.zeros(rows))
-        return Gaussian(offset, get(p.cov, f"{name}_cov", rows, rows), np.concatenate(weights, -1))
+        cpd = Gaussian(offset, get(p.cov, f"{name}_cov", rows, rows), np.concatenate(weights, -1))
+        sources = {"cov": [f"{name}_cov"], "mean": [name, f"{name}_offset"]}
+        sources["weights"] = [name, "control" if name == "transition" else "feedthrough"]
+        return cpd.marked(
+            k for k, names in sources.items() if all(given.get(x) is None for x in names)
+        )
 
     moving = [name for name in ("control", "feedthrough") if given.get(name) is not None]
     if moving and not m:

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import numba
 import numpy as np
 
 from factorlab.algebra.compiled.kernel import compile_kernel, range_cells
@@ -19,6 +18,7 @@ from factorlab.algebra.primitives import aligned
 from factorlab.algebra.semiring import Semiring
 from factorlab.algebra.tables import Operands, Results, Scaling, Tables
 from factorlab.aliases import Array
+from factorlab.jit import cores
 from factorlab.planning.program import Program
 
 CACHE_CELLS = 1 << 19  # rows run side by side only while all their tables stay in the cache
@@ -66,7 +66,7 @@ class CompiledExecutor(Executor):
             and rows * self.program.layout.flops > THREAD_FLOPS
             and size < KEPT_CELLS // 4
         ):
-            step = lanes * math.ceil(rows / lanes / _cores())
+            step = lanes * math.ceil(rows / lanes / cores())
             with ThreadPoolExecutor() as pool:
                 others = [
                     pool.submit(run_rows, i, min(i + step, rows)) for i in range(step, rows, step)
@@ -115,8 +115,3 @@ def _workspace(size: int) -> Array:
         if size <= KEPT_CELLS:
             _local.buffer = buffer
     return buffer
-
-
-def _cores() -> int:
-    """Count the threads to use: those that this process may run on, up to NUMBA_NUM_THREADS."""
-    return int(numba.config.NUMBA_NUM_THREADS)

@@ -17,6 +17,7 @@ from factorlab.planning.layout import place
 from factorlab.planning.limits import Limits
 from factorlab.planning.plan import Problem
 from factorlab.planning.program import Goal, Program, Request
+from factorlab.planning.reuse import reused
 from factorlab.planning.search import search
 
 LANES = 128  # cases that are replayed side by side
@@ -66,8 +67,9 @@ class Group:
         Discrete and continuous variables that every case observes.
     partly : collection of str
         Continuous variables that some cases observe, or some components of.
-    keep : sequence of str, optional
-        The continuous variables of the one output. By default each is an output.
+    keep : sequence of str, or Goal
+        The continuous variables of the one output. By default each is an output, and with
+        `Goal.FAMILIES` those of each factor that are not known.
     messages : sequence of sequence of Variable
         The scopes of further inputs, all of one width, which `kernel.scan` provides.
     exact : bool
@@ -91,7 +93,7 @@ class Group:
         offsets: Mapping[str, slice],
         known: Collection[str] = (),
         partly: Collection[str] = (),
-        keep: Sequence[str] | None = None,
+        keep: Sequence[str] | Goal = Goal.MARGINALS,
         messages: Sequence[Sequence[Variable]] = (),
         *,
         exact: bool = False,
@@ -108,14 +110,15 @@ class Group:
 
         number = {v.name: i for i, v in enumerate(self.continuous)}
         scopes = tuple([tuple([number[v.name] for v in scope]) for scope in inputs])
-        kept = tuple(number[name] for name in keep or ())
+        goal, names = (keep, ()) if isinstance(keep, Goal) else (Goal.TOTAL, keep)
+        kept = tuple(number[name] for name in names)
         dropped = frozenset([i for name, i in number.items() if name in known and i not in kept])
         seen = [i for name, i in number.items() if name in partly or name in known]
         indicated = tuple([i for i in seen if i not in dropped])
         # Two states each make the planner look for steps with few variables.
         problem = Problem(tuple(number), (2,) * len(number), scopes, kept, dropped)
-        request = Request(Goal.MARGINALS if keep is None else Goal.TOTAL, indicated)
-        program = Program(search(problem, effort=0, widest_bits=WIDEST), request)
+        plan = search(problem, effort=0, widest_bits=WIDEST)
+        program = reused(Program)(plan, Request(goal, indicated))
 
         dims = np.array([v.dim for v in self.continuous], np.int64)
         firsts = np.array([offsets[name].start if offsets else 0 for name in number], np.int64)

@@ -7,6 +7,7 @@ import numpy as np
 from factorlab.aliases import Array
 
 ILL_CONDITIONED = 1e-5  # a scaled scatter with a smaller eigenvalue is found again, by QR
+CACHE_CELLS = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -32,20 +33,21 @@ class Moments:
         `spread` (states, m, m) is the weighted sum of the points' own covariances.
         """
         states, m = len(weights), points.shape[1]
-        total, mean = weights.sum(1), np.zeros((states, m))
-        scatter = np.zeros((states, m, m))
+        total, scatter = weights.sum(1), np.empty((states, m, m))
+        sums = weights @ points[0].T if len(points) == 1 else (points @ weights[..., None])[..., 0]
+        mean = sums / np.where(total > 0, total, 1.0)[:, None]
 
-        def deviations(state: int) -> Array:
-            rows: Array = points[state % len(points)] - mean[state, :, None]
-            rows *= np.sqrt(weights[state])
+        def deviations(at: slice | int) -> Array:
+            rows: Array = points[at if len(points) > 1 else 0] - mean[at, :, None]
+            rows *= np.sqrt(weights[at, None])
             return rows
 
-        for state in np.flatnonzero(total):
-            mean[state] = points[state % len(points)] @ weights[state] / total[state]
-            rows = deviations(state)
-            scatter[state] = rows @ rows.T
+        step = max(1, CACHE_CELLS // max(1, points[0].size))
+        for start in range(0, states, step):
+            rows = deviations(slice(start, start + step))
+            scatter[start : start + step] = rows @ rows.mT
         root, least = square_root(scatter if spread is None else scatter + spread)
-        for state in np.flatnonzero((least < ILL_CONDITIONED) & (total > 0)):
+        for state in np.flatnonzero((least < ILL_CONDITIONED) & (total > 0)).tolist():
             own = np.zeros((m, m)) if spread is None else square_root(spread[state])[0]
             root[state] = triangle(deviations(state).T, own)
         return cls(total, mean, root)
@@ -89,4 +91,4 @@ def square_root(matrix: Array) -> tuple[Array, Array]:
 
 def triangle(*blocks: Array) -> Array:
     """Condense blocks of rows (..., any, m), at least m in all, to m with the same scatter."""
-    return np.linalg.qr(np.concatenate(blocks, -2), "r")
+    return np.asarray(np.linalg.qr(np.concatenate(blocks, -2), "r"))

@@ -48,7 +48,7 @@ def _put(out: Any, j: int, n: int, sums: Any, top: Any) -> None:
 
 
 @inlined
-def _along(cells: Any, band: Any, k: int, j: int, size: int, fill: float) -> Any:
+def along(cells: Any, band: Any, k: int, j: int, size: int, fill: float) -> Any:
     """Read term `k` of a band for the results from `j`: a diagonal of `cells`, or one of them."""
     return (
         read(cells, j + band[2 * k], size, fill) if band[2 * k + 1] else splat(cells[band[2 * k]])
@@ -61,15 +61,15 @@ def banded(out: Any, a: Any, size: int, band: Any, terms: int, weights: Any, n: 
     for j in range(0, n, LANES):
         own, top, sums = at(weights, 2 * terms * j), splat(LOWEST), splat(0.0)
         for k in range(terms):
-            e = _along(a[1], band, k, j, size, -math.inf) + read(
+            e = along(a[1], band, k, j, size, -math.inf) + read(
                 at(own, (2 * k + 1) * LANES), 0, LANES, 0.0
             )
             top = choose(e, top, e, top)
         for k in range(terms):
-            e = _along(a[1], band, k, j, size, -math.inf) + read(
+            e = along(a[1], band, k, j, size, -math.inf) + read(
                 at(own, (2 * k + 1) * LANES), 0, LANES, 0.0
             )
-            m = _along(a[0], band, k, j, size, 0.0) * read(at(own, 2 * k * LANES), 0, LANES, 0.0)
+            m = along(a[0], band, k, j, size, 0.0) * read(at(own, 2 * k * LANES), 0, LANES, 0.0)
             sums = sums + m * powers(e - top)
         _put(out, j, n, sums, top)
 
@@ -81,18 +81,15 @@ def banded_max(out: Any, a: Any, size: int, band: Any, terms: int, weights: Any,
         best = splat(-math.inf)
         for k in range(terms):
             weight = read(at(weights, 2 * (terms * j + k * LANES)), 0, LANES, 0.0)
-            score = _along(a, band, k, j, size, -math.inf) + weight
+            score = along(a, band, k, j, size, -math.inf) + weight
             best = choose(score, best, score, best)
         write(out, j, n, best)
 
 
 @inlined
-def dense(out: Any, a: Any, size: int, matrix: Any, shift: float, n: int, scratch: Any) -> bool:
-    """Multiply by a matrix of plain floats times 2 ** shift, and say if some sum is doubtful.
-
-    The plain sums are left at the start of `scratch`.
-    """
-    tops, plain = splat(LOWEST), at(scratch, (n + LANES) & -LANES)
+def level(plain: Any, a: Any, size: int) -> Any:
+    """Write `a` as plain floats over two to its largest exponent, and return that in each lane."""
+    tops = splat(LOWEST)
     for i in range(0, size, LANES):
         e = read(a[1], i, size, LOWEST)
         tops = choose(e, tops, e, tops)
@@ -101,6 +98,17 @@ def dense(out: Any, a: Any, size: int, matrix: Any, shift: float, n: int, scratc
         e = read(a[1], i, size, LOWEST) - top
         cells = choose(e, splat(DROPPED), read(a[0], i, size, 0.0) * powers(e), splat(0.0))
         write(at(plain, i), 0, LANES, cells)
+    return top
+
+
+@inlined
+def dense(out: Any, a: Any, size: int, matrix: Any, shift: float, n: int, scratch: Any) -> bool:
+    """Multiply by a matrix of plain floats times 2 ** shift, and say if some sum is doubtful.
+
+    The plain sums are left at the start of `scratch`.
+    """
+    plain = at(scratch, (n + LANES) & -LANES)
+    top = level(plain, a, size)
     for j in range(0, n, PANEL):
         sum_product(at(scratch, j), plain, at(matrix, j * size), size, min(PANEL, n - j))
     doubts = splat(0.0)

@@ -22,6 +22,7 @@ class Stage(NamedTuple):
         0, np.int64
     )  # a count, and pairs (offset in a, whether it is a diagonal)
     matrix: Array = np.empty(0)
+    sources: Array = np.empty(0, np.int64)  # the cell of b that each of `matrix` holds, or else 0
 
 
 def arrange(cells: Sequence[Array], tables: Sequence[Array | None], maximise: bool) -> Stage:
@@ -52,11 +53,18 @@ def arrange(cells: Sequence[Array], tables: Sequence[Array | None], maximise: bo
         matrix = np.full((vectors, len(band), 2, LANES), -np.inf)
         matrix[:, :, 0] = -np.inf if maximise else 0.0
         matrix[results // LANES, term, :, results % LANES] = weights[:, present].T
-        return stage._replace(kind=BANDED, band=np.append(len(band), band), matrix=matrix.ravel())
+        sources = np.zeros(matrix.shape, np.int64)
+        sources[results // LANES, term, 0, results % LANES] = cells[1][present]
+        stage = stage._replace(kind=BANDED, band=np.append(len(band), band))
+        return stage._replace(matrix=matrix.ravel(), sources=sources.ravel())
     if not is_vector or present.mean() < 0.1:
         return stage
     top = 0.0 if maximise else weights[1].max()
     with np.errstate(under="ignore"):
         plain = weights[0] if maximise else weights[0] * np.exp2(weights[1] - top)
-    panels = [plain[j : j + PANEL].T for j in range(0, n, PANEL)]
-    return stage._replace(kind=DENSE, matrix=np.concatenate([np.full(LANES, top), *panels], None))
+    return stage._replace(kind=DENSE, matrix=_panels(top, plain), sources=_panels(0, cells[1]))
+
+
+def _panels(head: float, matrix: Array) -> Array:
+    panels = [matrix[j : j + PANEL].T for j in range(0, len(matrix), PANEL)]
+    return np.concatenate([np.full(LANES, head), *panels], None)

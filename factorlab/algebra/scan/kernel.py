@@ -45,12 +45,13 @@ class Memory(NamedTuple):
     steps: int
 
 
-def _uses() -> list[ModuleType]:
+def uses() -> list[ModuleType]:
+    """List the modules that the kernels depend on."""
     return [*primitives.compiled_twins(), arithmetic, lanes, wide]
 
 
 @inlined
-def _operand(memory: Memory, slot: int, step: int) -> tuple[Any, Any]:
+def operand(memory: Memory, slot: int, step: int) -> tuple[Any, Any]:
     """Return the mantissas and the exponents of a slot at a step."""
     where, place, row = (
         memory.slots[3 * slot],
@@ -67,18 +68,19 @@ def _operand(memory: Memory, slot: int, step: int) -> tuple[Any, Any]:
 
 
 @inlined
-def _sum_stage(
+def sum_stage(
     stage: Any, program: Any, matrices: Any, memory: Memory, step: int, scratch: Any
 ) -> None:
-    out, n = _operand(memory, stage[OUT], step), stage[CELLS]
-    a, kind, matrix = _operand(memory, stage[A], step), stage[KIND], at(matrices, stage[MATRIX])
+    """Run a stage in sum-product."""
+    out, n = operand(memory, stage[OUT], step), stage[CELLS]
+    a, kind, matrix = operand(memory, stage[A], step), stage[KIND], at(matrices, stage[MATRIX])
     if kind == BANDED:
         band = at(program, stage[BAND])
         banded(out, a, stage[SIZE], at(band, 1), band[0], matrix, n)
     elif kind == ELEMENTWISE:
-        multiply(out, a, _operand(memory, stage[B], step), n)
+        multiply(out, a, operand(memory, stage[B], step), n)
     elif kind == SPARSE or dense(out, a, stage[SIZE], at(matrix, LANES), matrix[0], n, scratch):
-        b = _operand(memory, stage[B], step)
+        b = operand(memory, stage[B], step)
         ends, terms = at(program, stage[ENDS]), at(program, stage[TERMS])
         for j in range(n):
             if kind == SPARSE or scratch[j] < ACCURATE:
@@ -87,8 +89,8 @@ def _sum_stage(
 
 @inlined
 def _max_stage(stage: Any, program: Any, matrices: Any, memory: Memory, step: int) -> None:
-    out, n = _operand(memory, stage[OUT], step)[0], stage[CELLS]
-    a, b = _operand(memory, stage[A], step)[0], _operand(memory, stage[B], step)[0]
+    out, n = operand(memory, stage[OUT], step)[0], stage[CELLS]
+    a, b = operand(memory, stage[A], step)[0], operand(memory, stage[B], step)[0]
     matrix, size = at(matrices, stage[MATRIX]), stage[SIZE]
     if stage[KIND] == BANDED:
         band = at(program, stage[BAND])
@@ -118,7 +120,7 @@ def _pick(
     start, stop = ends[cell], ends[cell + 1]
     chosen = start
     if stop - start > 2:
-        a, b = _operand(memory, stage[A], step), _operand(memory, stage[B], step)
+        a, b = operand(memory, stage[A], step), operand(memory, stage[B], step)
         if maximise:
             best = -math.inf
             for k in range(start, stop, 2):
@@ -173,7 +175,7 @@ def _scan(
             if maximise:
                 _max_stage(stage, code, at(matrices, 0), memory, step)
             else:
-                _sum_stage(stage, code, at(matrices, 0), memory, step, at(scratch, 0))
+                sum_stage(stage, code, at(matrices, 0), memory, step, at(scratch, 0))
         for draw in range(len(paths)):
             chosen[stages[(head[0] - 1) * STAGE + OUT]] = paths[draw, rows[step]]
             for s in range(head[0] - 1, -1, -1):
@@ -199,5 +201,5 @@ def _posteriors(first: Array, second: Array, stride: int, out: Array) -> None:
         normalize_product(at(out, row * n), a, b, n)
 
 
-scan = Kernel(_scan, _uses, _nrt=False)
-posteriors = Kernel(_posteriors, _uses, _nrt=False)
+scan = Kernel(_scan, uses, _nrt=False)
+posteriors = Kernel(_posteriors, uses, _nrt=False)

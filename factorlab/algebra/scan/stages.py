@@ -1,5 +1,6 @@
 """Lower a program to the stages of a scan, and run them."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -10,15 +11,17 @@ from factorlab.algebra.contraction import constant_tables
 from factorlab.algebra.factor import Factor, stored, wrap
 from factorlab.algebra.lanes import LANES
 from factorlab.algebra.primitives import aligned, packed
-from factorlab.algebra.scan import kernel, wide
+from factorlab.algebra.scan import flow, kernel, wide
 from factorlab.algebra.scan.forms import Stage, arrange
 from factorlab.algebra.scan.kernel import GIVEN, MESSAGES, OWN
 from factorlab.algebra.semirings import SumProduct, log
 from factorlab.algebra.variable import Variable, collect
 from factorlab.aliases import Array, Scope
+from factorlab.jit import Kernel
 from factorlab.planning.limits import Limits
 from factorlab.planning.plan import Problem
 from factorlab.planning.program import CONTRACT, INDICATE, ONE, Program, Request
+from factorlab.planning.reuse import reused
 from factorlab.planning.search import search
 
 Variables = Sequence[Variable]
@@ -67,7 +70,7 @@ class Scan:
         limits: Limits,
         executor: str,
     ) -> None:
-        self._maximise, self._executor = maximise, executor
+        self._maximise, self._executor, self._constants = maximise, executor, constants
         others = [*varying, *([] if message is None else [message])]
         passed = {v.name for v in (*keep, *(message or ()))}
         observed, indicated = set(observed) - passed, set(indicated) | passed.intersection(observed)
@@ -82,6 +85,7 @@ class Scan:
         constants = [
             f.transpose(sorted(f.names, key=lambda n: n not in observed)) for f in constants
         ]
+        self._laid_out = constants
         scopes = [*(factor.variables for factor in constants), *others]
         self._variables = list(collect(v for scope in scopes for v in scope).values())
         number = {v.name: i for i, v in enumerate(self._variables)}
@@ -93,7 +97,7 @@ class Scan:
             frozenset(number[name] for name in observed if name in number),
         )
         request = Request(indicated=tuple(i for name, i in number.items() if name in indicated))
-        program = Program(search(problem), request)
+        program = reused(Program)(search(problem), request)
         self.terms = int(program.layout.flops)
         limits.require(64 * self.terms if self.terms > 1 << 12 else 0, "the plan of one slice")
 
@@ -188,14 +192,15 @@ class Scan:
                 needed |= {a, b}
 
         lists: list[Array] = []
-        stages, matrices = [], [np.empty(0)]
+        stages, matrices, self._cells = [], [np.empty(0)], []
         for out, *operands in contractions:
             a, b = sorted(operands, key=fixed.__contains__)
             stage = self._stage(scopes, out, a, b, fixed)
             start, cells = sum(map(len, matrices)), len(stage.ends) - 1
             stages.append([stage.kind, out, a, b, cells, 0, 0, 0, start, stage.size, out in needed])
             lists += stage.ends, stage.terms, stage.band
-            matrices.append(np.pad(stage.matrix, (0, -len(stage.matrix) % LANES)))
+            matrices += stage.matrix, np.zeros(-len(stage.matrix) % LANES)
+            self._cells.append((start, slots[b][1] + stage.sources))
         root = contractions[-1][0]
         leaves = {s for stage in contractions for s in stage[1:]} - computed
         self._sources = {
@@ -214,7 +219,7 @@ class Scan:
             np.concatenate(matrices, out=aligned(count)[:count]),
             len(stages),
         )
-        self._scratch = int((table[:, kernel.CELLS] + table[:, kernel.SIZE]).max()) + 2 * LANES
+        self._scratch = int((2 * table[:, kernel.CELLS] + table[:, kernel.SIZE]).max()) + 3 * LANES
 
     def _stage(self, scopes: list[Scope], out: int, a: int, b: int, fixed: set[int]) -> Stage:
         summed = [v for v in dict.fromkeys(scopes[a] + scopes[b]) if v not in scopes[out]]
@@ -251,7 +256,37 @@ class Scan:
         reads, writes : (steps,) int array
             The rows of `messages` that each step reads and writes.
         """
-        self._call(states, given, messages, reads, writes, backwards, _NO_TRACEBACK)
+        options = self._maximise, backwards, *_NO_TRACEBACK
+        self._call(kernel.scan, states, given, messages, reads, writes, options)
+
+    def flow(
+        self, states: Mapping[str, Array], given: Array, messages: Array, rows: Array, mass: Array
+    ) -> tuple[list[Array], Array]:
+        """Pass posterior mass down after a `run` that wrote `rows`, each from the row before.
+
+        `mass` (rows of `messages`, cells) has that of the messages that no step reads, and is
+        used up. Returns the expected counts of each constant, and the mass (steps, cells) of
+        the varying tables.
+        """
+        counts, own = aligned(len(self._matrices)), np.zeros(self._size)
+        counts[:], shares = 0.0, np.zeros(given.shape[1:])
+        masses = counts, own, shares.reshape(-1), mass.reshape(-1)
+        self._call(flow.flow, states, given, messages, rows - 1, rows, masses)
+        for start, cells in self._cells:
+            np.add.at(own, cells, counts[start : start + len(cells)])
+        found = []
+        for slot, factor, laid in zip(
+            self._slots[1:], self._constants, self._laid_out, strict=False
+        ):
+            shape = stored(laid)[0].shape
+            table = own[slot[1] :][: math.prod(shape)].reshape(shape)
+            table = table.transpose([laid.names.index(name) for name in factor.names])
+            if table.shape != stored(factor)[0].shape:  # the last state stands for any
+                weights = factor.to(SumProduct).values
+                sums = weights.sum(-1, keepdims=True)
+                table = table[..., :-1] + table[..., -1:] * weights / np.where(sums > 0, sums, 1.0)
+            found.append(table)
+        return found, shares
 
     def trace_back(
         self,
@@ -271,7 +306,8 @@ class Scan:
         uniforms = (
             _NO_TRACEBACK[3] if rng is None else rng.random((len(rows), len(paths), self.stages))
         )
-        self._call(states, given, messages, rows - 1, rows, True, (rows, paths, cells, uniforms))
+        options = self._maximise, True, rows, paths, cells, uniforms
+        self._call(kernel.scan, states, given, messages, rows - 1, rows, options)
         return {
             self._variables[v].name: cells[self._reported.index(slot)]
             // self._strides[slot][v]
@@ -281,13 +317,13 @@ class Scan:
 
     def _call(
         self,
+        function: Kernel[..., None],
         states: Mapping[str, Array],
         given: Array,
         messages: Array,
         reads: Array,
         writes: Array,
-        backwards: bool,
-        traceback: tuple[Array, ...],
+        options: tuple[Any, ...],
     ) -> None:
         offsets = np.empty((len(self._moving), len(writes)), np.int64)
         for row, (how, what) in zip(offsets, self._moving, strict=True):
@@ -304,9 +340,9 @@ class Scan:
                         state % self._problem.sizes[v] if state.min(initial=0) < 0 else state
                     )
         arrays = self._own_cells.copy(), given.reshape(2, -1), messages.reshape(2, -1)
-        kernel.scan.choose(self._executor, INTERPRETED_TIME * len(writes) * (self.terms + 10))(
+        function.choose(self._executor, INTERPRETED_TIME * len(writes) * (self.terms + 10))(
             self._program.copy(), self._matrices, *arrays, offsets, aligned(self._scratch),
-            self._maximise, backwards, *traceback,
+            *options,
         )  # fmt: skip
 
 

@@ -13,14 +13,17 @@ from factorlab.algebra.gaussian.condensing import room_for
 from factorlab.algebra.gaussian.factor import GaussianFactor
 from factorlab.algebra.gaussian.group import INTERPRETED_TIME, Group
 from factorlab.algebra.gaussian.mixture import Mixture, from_moments
-from factorlab.algebra.variable import Variable
+from factorlab.algebra.variable import Variable, collect
 from factorlab.aliases import STATE, Array
 from factorlab.cpds.flat import Flat
+from factorlab.inference.families import Families, columns_of
+from factorlab.inference.seen import Cloud
 from factorlab.inference.sequences.slices import FIRST, LATER, Split
 from factorlab.inference.sequences.sweep import Chunk, Sweep, Timeline
 from factorlab.models.cache import remembered
 from factorlab.models.dbn import base, previous
 from factorlab.models.evidence import Cases
+from factorlab.planning.program import Goal
 
 Message = tuple[Array, Array]  # one row of a `Store`'s sides, and one of its matrices
 BARE = 2  # a kind of slice without factors, for what follows from the messages alone
@@ -79,7 +82,7 @@ def plan(
         model.offsets,
         known,
         partly,
-        keep,
+        Goal.MARGINALS if keep is None else keep,
         scopes,
         exact=split.exact,
         executor=split.executor,
@@ -231,19 +234,33 @@ class ChainSweep(Sweep[Messages]):
             for kind in [BARE] if bare else chunk.kinds:
                 if kind == FIRST and any(name != base(name) for name in keep or ()):
                     continue
-                at = np.arange(1, chunk.length + 1) if bare else chunk.rows[kind]
-                returning = (
-                    at + chunk.length + 1 if smooth else np.full(len(at), 2 * chunk.length + 2)
+                steps = (
+                    slice(chunk.start, chunk.start + chunk.length) if bare else chunk.steps(kind)
                 )
-                signs, reads = {FIRST: (">", []), LATER: ("<>", [at - 1]), BARE: (">>", [at])}[kind]
-                group, out, *_ = self._run(
-                    chunk, kind, signs, keep, [*reads, returning, np.arange(len(at))], work.store
-                )
-                yield (
-                    slice(chunk.start, chunk.start + chunk.length) if bare else chunk.steps(kind),
-                    group,
-                    out,
-                )
+                yield steps, *self._moments(chunk, work, kind, keep, smooth)[:2]
+
+    def _moments(
+        self, chunk: Chunk, work: Messages, kind: int, keep: tuple[str, ...] | None, smooth: bool
+    ) -> tuple[Group, Store, int]:
+        at = np.arange(1, chunk.length + 1) if kind == BARE else chunk.rows[kind]
+        returning = at + chunk.length + 1 if smooth else np.full(len(at), 2 * chunk.length + 2)
+        signs, reads = {FIRST: (">", []), LATER: ("<>", [at - 1]), BARE: (">>", [at])}[kind]
+        rows = [*reads, returning, np.arange(len(at))]
+        return self._run(chunk, kind, signs, keep, rows, work.store)[:3]
+
+    def families(self, weights: Array) -> Iterator[tuple[int, Families]]:
+        """Yield kinds of slice, and the posterior of the chain's families in some of them."""
+        for chunk, work in self.passes(smooth=True):
+            for kind in chunk.kinds:
+                model, nodes = self.split.engine(kind, False).snapshot, self.split.chain_nodes[kind]
+                scope = collect(v for node in nodes for v in (*node.parents, node.child)).values()
+                hidden = [v for v in scope if base(v.name) in self.split.chain]
+                keep = tuple(v.name for v in hidden)
+                _, out, used = self._moments(chunk, work, kind, keep, smooth=True)
+                covs = out.matrices[:used].reshape(used, 1, *out.sides.shape[1:] * 2)
+                cloud = Cloud(hidden, out.sides.T[None], covs, out.kinds)
+                columns, known = columns_of(model, chunk.cases(kind))
+                yield kind, Families(columns, known, weights[chunk.steps(kind)], cloud)
 
     def joint(
         self, variables: tuple[Variable, ...], smooth: bool

@@ -23,6 +23,7 @@ from factorlab.errors import (
     listing,
 )
 from factorlab.inference.exact import JunctionTree
+from factorlab.inference.families import Families
 from factorlab.inference.hybrid import Conditioned, Unrepeatable
 from factorlab.inference.hybrid_beliefs import reduce
 from factorlab.inference.results import Posterior
@@ -34,8 +35,10 @@ from factorlab.inference.sequences.tables import TableSweep
 from factorlab.models.data import by_variable, encode_data
 from factorlab.models.dbn import base
 from factorlab.models.evidence import Cases, encode_evidence
+from factorlab.models.model import Node
 from factorlab.models.summing import log_factors, sum_down_to
 from factorlab.planning.limits import Limits
+from factorlab.planning.program import Goal
 
 Path = tuple[Array, Array]  # states (variables, steps) and values (components, steps)
 
@@ -53,6 +56,8 @@ class Solution:
         The variables to take as always observed; by default all that are.
     incoming : pair, optional
         The table and the Gaussian message that the one sequence goes on from, after its step 0.
+    goal : Goal
+        `Goal.FAMILIES` if `families` will be called.
     """
 
     def __init__(
@@ -63,7 +68,9 @@ class Solution:
         smooth: bool,
         known: frozenset[int] | None = None,
         incoming: tuple[Any, Any] | None = None,
+        goal: Goal = Goal.TOTAL,
     ) -> None:
+        self._goal = goal
         self.template, self.data, self.bounds, self.smooth = template, data, bounds, smooth
         self._split = split = template.split(data.observed if known is None else known)
         self._timeline = Timeline(split, template.slice, data, bounds, incoming is not None)
@@ -84,7 +91,7 @@ class Solution:
     @cached_property
     def tables(self) -> TableSweep:
         """The forward pass over all but the chain."""
-        return TableSweep(self._timeline, incoming=self._incoming[0])
+        return TableSweep(self._timeline, incoming=self._incoming[0], goal=self._goal)
 
     @cached_property
     def chain(self) -> ChainSweep:
@@ -148,6 +155,23 @@ class Solution:
             pieces = self._joint_by_unrolling(variables)
         return assemble(variables, list(pieces), int(self.bounds[-1]))
 
+    def families(self, weights: Array) -> Iterator[tuple[list[Node], int, Families]]:
+        """Yield nodes, their kind of slice, and their posterior in some steps of that kind.
+
+        The slices must repeat, and every sequence be possible.
+        """
+        chain = self._split.chain_nodes
+        if not self._split.only_chain:
+            for kind, families in self.tables.families(weights):
+                linked = {node.child for node in chain[kind]}
+                yield (
+                    [n for n in self.template.nodes[kind] if n.child not in linked],
+                    kind,
+                    families,
+                )
+        if self._split.chain:
+            yield from ((chain[kind], kind, found) for kind, found in self.chain.families(weights))
+
     def outgoing(self) -> tuple[Any, Any, float]:
         """Return the two messages after the last step, and the log weight that is in neither."""
         split = self._split
@@ -172,7 +196,7 @@ class Solution:
             encode_evidence(engine.snapshot, *self._evidence(0, self._steps)),
         )
         if model.offsets:
-            solved = Conditioned(reduce(engine, cases), cases, moments=False)
+            solved = Conditioned(reduce(engine, cases), cases, Goal.TOTAL)
             model, cases = solved.inner.snapshot, solved.cases
         logs = log_factors(model, cases, range(len(model.factors)))
         return [

@@ -23,6 +23,7 @@ from factorlab.models.evidence import (
     with_logs,
 )
 from factorlab.models.model import Names
+from factorlab.shown import Shown
 
 
 class Step(NamedTuple):
@@ -33,7 +34,7 @@ class Step(NamedTuple):
     log_weight: float  # of the chain so far, without the integral of its message
 
 
-class StepPosterior:
+class StepPosterior(Shown):
     """A dynamic network at one step of a stream. Its factors have no axis of steps."""
 
     exact = True

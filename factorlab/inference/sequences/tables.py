@@ -16,12 +16,14 @@ from factorlab.algebra.variable import Variable
 from factorlab.aliases import STATE, Array
 from factorlab.cpds.base import draw_rows
 from factorlab.inference.beliefs import Beliefs
+from factorlab.inference.families import Exact
 from factorlab.inference.hybrid import Conditioned
 from factorlab.inference.hybrid_beliefs import reduce
 from factorlab.inference.sequences.slices import FIRST, LATER
 from factorlab.inference.sequences.sweep import Chunk, Sweep, Timeline
 from factorlab.models.dbn import previous
 from factorlab.models.summing import sum_down_to
+from factorlab.planning.program import Goal
 
 
 @dataclass
@@ -59,9 +61,11 @@ class TableSweep(Sweep[Messages]):
         maximise: bool = False,
         tracing: bool = False,
         incoming: Any = None,
+        goal: Goal = Goal.TOTAL,
     ) -> None:
         split = timeline.split
         self._maximise, self._tracing = maximise, tracing or maximise
+        self._goal = Goal.MARGINALS if self._tracing else goal
         self._cells = math.prod([v.size for v in split.states])
         split.limits.require(
             0 if self._cells < 1024 else 32 * self._cells, "the message between slices"
@@ -75,7 +79,7 @@ class TableSweep(Sweep[Messages]):
     def _part(self, chunk: Chunk, kind: int) -> Part:
         engine, cases = self.split.engine(kind, False), chunk.cases(kind)
         reduction = reduce(engine, cases)
-        solved = Conditioned(reduction, cases, self._tracing, self._maximise, whole=False)
+        solved = Conditioned(reduction, cases, self._goal, self._maximise, whole=False)
         steps, tables = cases.states.shape[1], solved.cases.likelihoods
         given = np.empty((2, steps, 0 if tables is None else len(tables.cells)))
         if tables is not None and self._maximise:
@@ -200,6 +204,34 @@ class TableSweep(Sweep[Messages]):
                 cases._replace(likelihoods=brought), True
             )
         return work.beliefs[kind, smooth]
+
+    def families(self, weights: Array) -> Iterator[tuple[int, Exact]]:
+        """Yield kinds of slice, and the posterior of the families in some of them.
+
+        The sweep must have `Goal.FAMILIES`, and `weights` (steps,) be even along each sequence.
+        """
+        carried = None
+        for chunk, work in self.passes(smooth=False):
+            mass, last = np.zeros(work.forwards.shape[1:]), work.forwards[:, chunk.tails]
+            if carried is not None:
+                mass[-1] = carried
+            last = np.exp(wide.relative_logs(last))
+            mass[chunk.tails] = (
+                last * (weights[chunk.start - 1 + chunk.tails] / last.sum(1))[:, None]
+            )
+            for kind in reversed(chunk.kinds):
+                part, own = work.parts[kind], weights[chunk.steps(kind)]
+                scan, model = self._scan(part, kind), part.solved.inner.snapshot
+                counts, shares = scan.flow(
+                    part.states, part.given, work.forwards, chunk.rows[kind], mass
+                )
+                shares = np.divide(shares.T, np.where(own > 0, own, 1.0), order="C")
+                ends = np.cumsum(
+                    [math.prod(v.size for v in scope) for scope in model.varying], dtype=int
+                )
+                varying = list(zip(model.varying, np.split(shares, ends), strict=False))
+                yield kind, Exact(part.solved, own, counts.__getitem__, varying)
+            carried = mass[0]
 
     def trace_back(self, values: Array, rng: "np.random.Generator | None") -> Array:
         """Return the best states (draws, variables, steps), or with `rng` exact draws.

@@ -1,0 +1,208 @@
+"""`fit`: parameters from data, for every kind of model."""
+
+import dataclasses
+import itertools
+import numbers
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NamedTuple, get_args
+
+import numpy as np
+
+from factorlab.aliases import Seed
+from factorlab.errors import EvidenceError, ModelError
+from factorlab.learning import guessing, methods
+from factorlab.learning.batch import Batch
+from factorlab.learning.encoding import Encoder
+from factorlab.learning.report import collapse
+from factorlab.learning.result import Fit
+from factorlab.learning.slots import Directed, Fixed, find_slots
+from factorlab.learning.sources import Source, Stored, open_source
+from factorlab.learning.training import Point, Task, Training
+from factorlab.models.evidence import check_count
+from factorlab.parallel import spread
+
+Init = Literal["model", "data"]
+Method = Literal["em", "lbfgs", "online"]
+
+ONLINE_ROWS = 100, 1000  # the fewest and the most in one online update
+
+
+def fit(
+    model: Any,
+    data: Any,
+    prior: Any = None,
+    fixed: Fixed = (),
+    max_iter: int = 100,
+    tol: float = 1e-6,
+    init: Init = "model",
+    restarts: int = 1,
+    seed: Seed = None,
+    *,
+    weights: Any = None,
+    interventions: Any = None,
+    method: Method = "em",
+    engine: Callable[[Any], Any] | None = None,
+    callback: Callable[[Fit], Any] | None = None,
+    client: Any = None,
+) -> Fit:
+    """Fit a model's parameters: in closed form to complete data, and otherwise by EM.
+
+    No row is dropped, and the model's zeros stay zero. If the fit is interrupted or fails, the
+    exception has the last finished update as its attribute ``fit``.
+
+    Parameters
+    ----------
+    model : BayesNet, DBN, MarkovNet or CRF
+        The start, which is not changed.
+    data : data, or a source of chunks
+        For a DBN, one sequence or a list of them. A source is an iterable that can be read again,
+        or a function that returns an iterator; each chunk is like the whole data.
+    prior : Prior, list of Prior, or mapping of node to Prior, optional
+        Of those for all nodes, each node takes the first that suits it.
+    fixed : list of nodes, or mapping of node to parameters
+        Such as ``{"Y": ["mean"], "H": ["initial"], "X": ["initial.cov"]}``.
+    max_iter : int
+    tol : float
+        Stop once an update changes the objective by less than this share of it.
+    init : {"model", "data"}
+        Whether only unset parameters are drawn from the data first, or all free ones.
+    restarts : int
+        The number of starts. All but the first are drawn from the data, and the best fit wins.
+    seed : int or Generator, optional
+    weights : array_like of shape (rows,) or (sequences,), or the name of a column, optional
+    interventions : shaped like the data, optional
+        True where a value was forced. In place of a column, it may give the name of one.
+    method : {"em", "lbfgs", "online"}
+        Online EM reads the data once, so an iterator will do, and updates after each chunk.
+    engine : callable, optional
+        Makes the E step's engine from a model, such as ``fl.BeliefPropagation``.
+    callback : callable, optional
+        Is given a `Fit` after each update.
+    client : dask.distributed.Client, optional
+        Runs the restarts, or the partitions of a Dask DataFrame.
+
+    Raises
+    ------
+    ImpossibleEvidence
+        If the start gives some rows probability zero.
+    RangeError
+        If exact EM lowers its objective.
+
+    Examples
+    --------
+    >>> from factorlab import zoo
+    >>> data = zoo.sprinkler().sample(500, seed=0).drop(columns="Cloudy")
+    >>> fit(zoo.sprinkler(), data).converged
+    True
+    """
+    check_count(max_iter, "max_iter", 0)
+    check_count(restarts, "restarts", 1)
+    if not isinstance(tol, numbers.Real) or not float(tol) >= 0:
+        raise ModelError(f"tol must be a number of 0 or more, not {tol!r}")
+    for name, value, choices in (("init", init, Init), ("method", method, Method)):
+        if value not in get_args(choices):
+            raise ModelError(f"{name} must be one of {get_args(choices)}, not {value!r}")
+    if engine is not None and not callable(engine):
+        raise ModelError(
+            "engine must make an engine from a model: give its class, or with options "
+            "functools.partial(fl.Gibbs, samples=1000)"
+        )
+    if not isinstance(model, Directed):
+        from factorlab.learning.undirected import fit_undirected
+
+        unused = {"interventions": interventions, "engine": engine, "client": client}
+        unused |= {"callback": callback, "method='online'": method == "online" or None}
+        if given := [name for name, value in unused.items() if value is not None]:
+            raise ModelError(f"{given[0]} is only for a BayesNet or a DBN")
+        options = {"max_iter": max_iter, "tol": tol, "init": init, "restarts": restarts}
+        return fit_undirected(
+            model, data, prior=prior, fixed=fixed, weights=weights, seed=seed, **options
+        )
+
+    encode, slots = Encoder(model, weights, interventions), find_slots(model, fixed)
+    source, stream = open_source(data, encode, once=method == "online"), None
+    if method == "online":
+        if restarts > 1:
+            raise ModelError("online EM reads the data once, so it cannot restart")
+        source, stream = _peek(source)
+    if not source.summary.weight > 0:
+        raise EvidenceError("the data has no rows, or none of positive weight")
+    task = Task(model, slots, encode.layout, source, source.summary, prior, engine)
+    run = _Run(task, method, max_iter, tol, callback, stream)
+    first, *others = np.random.default_rng(seed).spawn(restarts + 1)
+    starts = [(init == "data", first), *((True, rng) for rng in others[1:])]
+    best = max(spread(run, starts, client if restarts > 1 else None), key=lambda found: found.merit)
+    result = best.fit
+    if best.stalled and (again := run((True, others[0]))).merit > best.merit:
+        note = (
+            f"the start treated two values of {best.stalled!r} alike, which EM cannot undo, so "
+            "another was drawn from the data"
+        )
+        result = dataclasses.replace(again.fit, notes=(note, *again.fit.notes))
+    for name, floored in result.floored.items():
+        warnings.warn(collapse(name, floored), RuntimeWarning, stacklevel=2)
+    return result
+
+
+class _Outcome(NamedTuple):
+    merit: tuple[bool, float]
+    fit: Fit
+    stalled: str | None  # a hidden variable whose symmetry was never broken
+
+
+@dataclasses.dataclass(frozen=True)
+class _Run:
+    """A fit from one start: whether to draw all of it from the data, and its seed."""
+
+    task: Task
+    method: Method
+    max_iter: int
+    tol: float
+    callback: Callable[[Fit], Any] | None
+    stream: Iterator[Batch] | None
+
+    def __call__(self, start: tuple[bool, "np.random.Generator"]) -> _Outcome:
+        training = Training(self.task, self.callback)
+        cpds = guessing.drawn(self.task, *start)
+        training.point = Point(cpds, 0.0, 0.0, ()) if self.stream else training.at(cpds)
+        try:
+            if self.stream is not None:
+                methods.stepwise(training, self.stream)
+            elif self.method == "em":
+                methods.expectation_maximisation(training, self.max_iter, self.tol)
+            else:
+                methods.quasi_newton(training, self.max_iter, self.tol)
+        except BaseException as error:
+            vars(error)["fit"] = training.result()
+            error.add_note(
+                f"The fit after {len(training.trace):,} updates is this exception's attribute "
+                "`fit`; in a notebook, `sys.last_value.fit`."
+            )
+            raise
+        given = not start[0] and training.trace and self.stream is None
+        stalled = guessing.stalled(training) if given else None
+        return _Outcome(guessing.merit(training), training.result(), stalled)
+
+
+def _peek(source: Source) -> tuple[Source, Iterator[Batch]]:
+    """Return the first rows of a stream, to start from, and all of it in batches of a good size."""
+
+    def batches() -> Iterator[Batch]:
+        held: list[Batch] = []
+        for batch in source.batches():
+            held.append(batch)
+            if sum(np.count_nonzero(part.weights) for part in held) >= ONLINE_ROWS[0]:
+                yield from (
+                    Batch.joined(held).pieces(ONLINE_ROWS[1])
+                    if source.stored
+                    else [Batch.joined(held)]
+                )
+                held = []
+        if held:
+            yield Batch.joined(held)
+
+    stream = (batch for batch in batches() if batch.weights.any())
+    if (first := next(stream, None)) is None:
+        raise EvidenceError("the data has no rows, or none of positive weight")
+    return source if source.stored else Stored(first), itertools.chain([first], stream)

@@ -1,0 +1,176 @@
+"""Starting values: guess the hidden variables from their children, and fit that guess."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from factorlab.algebra.variable import Variable
+from factorlab.aliases import Array
+from factorlab.cpds.base import CPD
+from factorlab.errors import ImpossibleEvidence
+from factorlab.learning.batch import Batch
+from factorlab.learning.methods import expectation_maximisation
+from factorlab.learning.slots import slices_of, with_cpds
+from factorlab.learning.sources import Stored
+from factorlab.learning.training import Task, Training
+from factorlab.learning.unmixing import clusters, components, standardised
+from factorlab.models.data import by_variable
+from factorlab.models.dbn import base
+from factorlab.models.model import Node
+
+SAMPLE = 4000  # rows
+CANDIDATES, TRIAL = 6, 12  # guesses at hidden discrete variables, and EM updates to judge each by
+
+
+def drawn(task: Task, everything: bool, rng: "np.random.Generator") -> Sequence[CPD]:
+    """Return each slot's CPD, with its unset parameters, or all free ones, drawn from the data."""
+    slots = [
+        s._replace(free=s.free if everything else s.free & s.node.cpd.unset) for s in task.slots
+    ]
+    if not (slots := [slot for slot in slots if slot.free]):
+        return [slot.node.cpd for slot in task.slots]
+    sample = task.source.sample(SAMPLE)
+    summary = dataclasses.replace(task.summary, weight=float(sample.weights.sum()))
+    trial = dataclasses.replace(task, slots=slots, source=Stored(sample), summary=summary)
+    hidden = [v for v in task.model.variables.values() if v.name not in task.ever]
+    if any(v.discrete for v in hidden):
+        guesses = (_guessed(trial, rng, number) for number in range(CANDIDATES))
+        best = max(guesses, key=functools.partial(_promise, trial))
+    else:
+        best = _guessed(trial, rng, 0)
+    found = {slot.name: cpd for slot, cpd in zip(slots, best, strict=True)}
+    return [found.get(slot.name, slot.node.cpd) for slot in task.slots]
+
+
+def merit(training: Training) -> tuple[bool, float]:
+    """Rank fits by their objective; but one with a collapsed covariance comes last."""
+    return not any(learner.floors for learner in training.learners), training.point.objective
+
+
+def _promise(task: Task, cpds: Sequence[CPD]) -> tuple[bool, float]:
+    """Judge a start by a short fit, which is not kept: it may rule out what its sample lacks."""
+    training = Training(task)
+    try:
+        training.point = training.at(cpds)
+    except ImpossibleEvidence:  # the real fit will name the rows
+        return False, -math.inf
+    expectation_maximisation(training, TRIAL, 1e-5)
+    return merit(training)
+
+
+def _guessed(task: Task, rng: "np.random.Generator", number: int) -> Sequence[CPD]:
+    """Fit a completion of the task's sample."""
+    assert isinstance(task.source, Stored)
+    batch = filled(task, task.source.batch, rng)
+    _guess_hidden(task, batch, rng, refine=number % 3 < 2)
+    training = Training(dataclasses.replace(task, source=Stored(batch)))
+    cpds = [slot.node.cpd for slot in task.slots]
+    found = training.expect(cpds, training.wanted, counting=True)[1]
+    triples = zip(training.learners, cpds, found, strict=True)
+    return [
+        cpd if seen is None else learner.start(cpd, seen, rng) for learner, cpd, seen in triples
+    ]
+
+
+def filled(task: Task, batch: Batch, rng: "np.random.Generator") -> Batch:
+    """Copy a batch, with each gap taken from another row, or else drawn."""
+    batch = batch._replace(states=batch.states.copy(), values=batch.values.copy())
+    rows = len(batch.weights)
+    for variable, states in zip(task.layout.shown, batch.states, strict=True):
+        lines = [states] if variable.discrete else batch.values[task.layout.offsets[variable.name]]
+        for line in lines:
+            if (gaps := line < 0 if variable.discrete else np.isnan(line)).all():
+                line[:] = (
+                    rng.integers(variable.size, size=rows)
+                    if variable.discrete
+                    else rng.normal(size=rows)
+                )
+            else:
+                line[gaps] = rng.choice(line[~gaps], gaps.sum())
+        np.maximum(states, 0, out=states)
+    return batch
+
+
+def _guess_hidden(task: Task, batch: Batch, rng: "np.random.Generator", refine: bool) -> None:
+    """Write into `batch` clusters for hidden discrete variables, and components for the others.
+
+    Each is found from what earlier ones left unexplained in its children and their other parents.
+    """
+    layout, nodes = task.layout, [node for nodes in slices_of(task.model) for node in nodes]
+    columns = dict(zip(layout.number, by_variable(layout, batch.states, batch.values), strict=True))
+    waiting = [v for v in layout.shown if v.name not in task.ever]
+    waiting.sort(key=lambda v: not v.discrete)
+    left: dict[str, Array] = {}
+    while True:
+        unknown = {v.name for v in waiting}
+        ready = ((v, names) for v in waiting if (names := _informants(v, nodes, unknown)))
+        if (found := next(ready, None)) is None:
+            return
+        variable, names = found
+        for name in names:
+            if name not in left:
+                left[name] = standardised(columns[name])
+        features = np.hstack([left[name] for name in names])
+        if variable.discrete:
+            guess, explained = clusters(features, variable.size, rng, refine)
+        else:
+            guess, explained = components(
+                features, variable.dim or 0, rng, batch.bounds is not None
+            )
+        columns[variable.name][:] = guess
+        ends = np.cumsum([left[name].shape[1] for name in names])
+        left |= zip(names, np.split(features - explained, ends[:-1], 1), strict=True)
+        waiting.remove(variable)
+
+
+def _informants(variable: Variable, nodes: Sequence[Node], unknown: set[str]) -> list[str]:
+    """List a variable's known children, and their known continuous parents."""
+    children = [n for n in _children(variable, nodes) if n.child.name not in unknown]
+    beside = [
+        base(v.name) for n in children for v in n.parents if not v.discrete and variable.discrete
+    ]
+    names = dict.fromkeys([*(node.child.name for node in children), *beside])
+    return [name for name in names if name not in unknown]
+
+
+def _children(variable: Variable, nodes: Sequence[Node]) -> list[Node]:
+    name = variable.name
+    return [
+        n for n in nodes if n.child != variable and any(base(v.name) == name for v in n.parents)
+    ]
+
+
+def stalled(training: Training) -> str | None:
+    """Name a hidden variable whose children ignore a difference between two of its values.
+
+    EM never leaves such a point. Only children that are being fitted count as a reason.
+    """
+    task = training.task
+    if not (hidden := [v for v in task.model.variables.values() if v.name not in task.ever]):
+        return None
+    nodes = slices_of(with_cpds(task.model, task.slots, training.point.cpds))[-1]
+    head, layout = filled(task, task.summary.head, np.random.default_rng(0)), task.layout
+    columns = dict(zip(layout.number, by_variable(layout, head.states, head.values), strict=True))
+    learned, n = {name for _, name in training.wanted}, len(head.weights)
+    for variable in hidden:
+        children = _children(variable, nodes)
+        if not any(node.child.name in learned for node in children):
+            continue
+        d = variable.dim or 0
+        values = np.arange(variable.size) if variable.discrete else np.eye(d + 1, d)
+        tried = {v: np.concatenate([column] * len(values)) for v, column in columns.items()}
+        tried[variable.name] = values.repeat(n, 0)
+        logs = [
+            np.reshape(
+                cpd.log_prob(tried[child.name], [tried[base(v.name)] for v in parents]), (-1, n)
+            )
+            for child, parents, cpd, _ in children
+        ]
+        table = np.maximum(np.hstack(logs), -1e100)
+        table = table[np.argsort(table.sum(1), kind="stable")]
+        if np.isclose(table[1:], table[:-1], rtol=1e-9, atol=1e-9).all(1).any():
+            return variable.name
+    return None

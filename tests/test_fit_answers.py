@@ -1,0 +1,243 @@
+"""Fits with known answers: closed forms, pitfalls, and other libraries."""
+
+import math
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from builders import network
+from numpy.testing import assert_allclose
+from pytest import approx
+from scipy import stats
+from test_fit import part, same_model
+
+import factorlab as fl
+from factorlab.cpds.table_learner import TableLearner
+
+EVEN = [[0.5, 0.5], [0.5, 0.5]]
+
+
+def pair():
+    return network(("A", [], EVEN[0]), ("B", ["A"], EVEN))
+
+
+def lone(cpd):
+    net = fl.BayesNet()
+    net.add("Y", cpd)
+    return net
+
+
+def mixture(k, d, **options):
+    net = network(("Z", [], np.full(k, 1 / k)))
+    net.add("Y", fl.Gaussian(np.zeros((k, d)), np.tile(np.eye(d), (k, 1, 1)), **options), ["Z"])
+    return net
+
+
+def regression(d=1, inputs=1):
+    net = fl.BayesNet()
+    net.add("X", fl.Input(inputs))
+    net.add("Y", fl.Gaussian(np.zeros(d), np.eye(d), np.zeros((d, inputs))), ["X"])
+    return net
+
+
+def blobs(n=600, k=4, d=3, seed=0):
+    rng = np.random.default_rng(seed)
+    return 6 * rng.normal(size=(k, d))[rng.integers(k, size=n)] + rng.normal(size=(n, d))
+
+
+def test_incomplete_rows_count():
+    rows = [(0, 0)] * 3 + [(0, 1), (1, 0)] + [(1, 1)] * 3 + [(1, None)] * 8
+    fit = fl.fit(pair(), pd.DataFrame(rows, columns=["A", "B"]), tol=1e-15)
+    assert fit.model.cpds["A"].table[1] == approx(0.75)
+    assert fit.model.cpds["B"].table[1, 1] == approx(0.75)
+    assert (fit.converged, fit.n_parameters, fit.n_cases) == (True, 3, 16)
+    assert fit.bic == approx(fit.log_likelihood - 1.5 * math.log(16))
+
+
+def test_empty_counts_and_sequence_joins():
+    dbn = fl.DBN()
+    dbn.add("S", fl.Tabular([[0.5, 0.5], [0.3, 0.7]]), [fl.prev("S")], initial=fl.Tabular(EVEN[0]))
+    fit = fl.fit(dbn, [{"S": [0, 0, 1]}, {"S": []}, {"S": [0, 1]}])
+    assert_allclose(fit.model.cpds["S"].table, [[1 / 3, 2 / 3], [0.3, 0.7]])
+    assert fit.unseen == {"S": [{"S[t-1]": 1}]}
+    assert (fit.iterations, fit.log_likelihood) == (1, approx(math.log(4 / 27)))
+    held = fl.fit(dbn, {"S": [0, 0, 1]}, fixed={"S": ["initial"]}).model
+    assert held.initial["S"].table[0] == 0.5 == held.cpds["S"].table[0, 0]
+    assert fl.fit(dbn, {"S": [0]}).unseen.keys() == {"S"}
+
+
+def test_variances_do_not_cancel():
+    rows = 1e9 + np.array([1.0, 2, 3])
+    for data in ({"Y": rows}, [{"Y": rows[:1]}, {"Y": rows[1:]}]):
+        assert fl.fit(lone(fl.Gaussian(0, 1)), data).model.cpds["Y"].cov == approx(2 / 3, rel=1e-12)
+    rng = np.random.default_rng(0)
+    x, noise = rng.normal(size=(2, 500))
+    cpd = fl.fit(regression(), {"X": 1e6 * x, "Y": 1e6 * x + 1e-3 * noise}).model.cpds["Y"]
+    assert cpd.cov == approx(
+        1e-6 * np.var(noise - np.polyval(np.polyfit(x, noise, 1), x)), rel=1e-5
+    )
+
+
+def test_collapse_is_reported_and_narrow_clusters_are_not():
+    with pytest.warns(RuntimeWarning, match="collapsed"):
+        fit = fl.fit(lone(fl.Gaussian(0, 1)), {"Y": [5, 5, 5]})
+    assert fit.model.cpds["Y"].cov[0] == fit.floored["Y"][0][1] > 0
+    rng = np.random.default_rng(0)
+    narrow = np.append(1e-3 * rng.normal(size=50), 1e6 + 1e-3 * rng.normal(size=50))
+    fit = fl.fit(mixture(2, 1), {"Y": narrow}, init="data", seed=0)
+    assert sorted(fit.model.cpds["Y"].cov.ravel()) == approx(sorted(narrow.reshape(2, -1).var(1)))
+    line = np.vstack([blobs(50, 1, 2), 40 + np.outer(rng.normal(size=9), [1, 2])])
+    with pytest.warns(RuntimeWarning, match="given {'Z'"):
+        assert fl.fit(mixture(2, 2), {"Y": line}, init="data", seed=0).converged
+
+
+def test_zeros_and_exact_relations_stay():
+    net = network(("A", [], [0.5, 0.5, 0]))
+    assert fl.fit(net, {"A": [0]}, fl.Dirichlet(1)).model.cpds["A"].table == approx(
+        [2 / 3, 1 / 3, 0]
+    )
+    with pytest.raises(fl.ImpossibleEvidence, match=r"rows, counted from 0: 2\."):
+        fl.fit(net, {"A": [2, 0, 2]}, weights=[0, 1, 1])
+    shift = {"transition": [[0.5, 0.2], [1, 0]], "transition_cov": np.diag([1.0, 0])}
+    dbn = fl.zoo.lds(2, emission=[[1, 0]], emission_cov=[[0.1]], **shift)
+    cpd = fl.fit(dbn, dbn.sample(300, seed=0)[["obs"]], fixed=["obs"], max_iter=9).model.cpds[
+        "state"
+    ]
+    assert (cpd.weights[1].tolist(), cpd.mean[1], cpd.cov[1].tolist()) == ([1, 0], 0, [0, 0])
+    assert cpd.weights[0] == approx([0.5, 0.2], abs=0.15)
+
+
+def test_bayesian_updating_of_tables():
+    data = {"A": np.array([0, 0, 1]), "B": np.array([0, 0, 1])}
+    net = network(("A", [], np.ones(3) / 3), ("B", ["A"], [EVEN[0]] * 3))
+    fit = fl.fit(net, data, fl.BDeu(1), fixed=["A"])
+    assert fit.log_marginal_likelihood == approx(math.log(7 / 32 / 27))
+    prior = fl.BDeu(1)
+    for i in range(3):
+        prior = fl.fit(net, part(data, [i]), prior, fixed=["A"]).posterior
+    assert_allclose(prior["B"].counts, fit.posterior["B"].counts)
+    with pytest.raises(fl.ModelError, match="complete data"):
+        fl.fit(net, {"B": [0]}, prior, seed=0).posterior  # noqa: B018
+
+
+def test_the_gaussian_marginal_likelihood_is_the_product_of_student_predictions():
+    rng, net = np.random.default_rng(0), regression(2, 2)
+    data = {"X": rng.normal(size=(6, 2)) + 3, "Y": rng.normal(size=(6, 2))}
+    start = fl.NormalInverseWishart([1, 2], 0.5, 4, np.eye(2) + 1, np.eye(2), 2 * np.eye(2), [0, 1])
+    prior, total = start, 0
+    for i, (x, y) in enumerate(zip(*data.values(), strict=True)):
+        offset, dof = x - prior.centre, prior.dof - 1
+        spread = 1 + 1 / prior.strength + offset @ np.linalg.solve(prior.precision, offset)
+        centre = prior.mean + prior.weights @ offset
+        total += stats.multivariate_t(centre, spread * prior.scale / dof, dof).logpdf(y)
+        prior = fl.fit(net, part(data, [i]), prior).posterior["Y"]
+    fit = fl.fit(net, data, {"Y": start})
+    assert fit.log_marginal_likelihood == approx(total)
+    assert_allclose(fit.posterior["Y"].scale, prior.scale)
+    assert_allclose(fit.model.cpds["Y"].cov, prior.scale / (prior.dof + 2 + 1 + 3))
+
+
+@pytest.mark.parametrize("form", ["full", "diag", "spherical", "tied"])
+@pytest.mark.filterwarnings("ignore:Best performing")
+def test_mixtures_match_scikit_learn(form):
+    peers, y = pytest.importorskip("sklearn.mixture"), blobs()
+    options = {"tied": True} if form == "tied" else {"covariance": form}
+    net = network(("Z", [], np.ones(4) / 4))
+    net.add("Y", fl.Gaussian(y[:4], np.tile(np.eye(3), (4, 1, 1)), **options), ["Z"])
+    ones = {"full": [np.eye(3)] * 4, "diag": np.ones((4, 3)), "spherical": np.ones(4)}
+    start = {"means_init": y[:4], "precisions_init": ones.get(form, np.eye(3))}
+    peer = peers.GaussianMixture(4, covariance_type=form, reg_covar=0, max_iter=7, tol=0, **start)
+    peer.set_params(weights_init=np.ones(4) / 4).fit(y)
+    fit = fl.fit(net, {"Y": y}, max_iter=7, tol=0)
+    assert_allclose(fit.model.cpds["Y"].mean, peer.means_)
+    assert -2 * fit.bic == approx(peer.bic(y))
+
+
+def test_a_symmetric_start_does_not_stall():
+    y = blobs()
+    fit = fl.fit(mixture(4, 3), {"Y": y}, seed=0)
+    assert "alike" in fit.notes[0]
+    assert fit.model.cpds["Y"].cov == approx(np.tile(np.eye(3), (4, 1, 1)), abs=0.4)
+    again = fl.fit(mixture(4, 3), {"Y": y}, init="data", restarts=2, seed=1)
+    assert again.log_likelihood == approx(fit.log_likelihood, abs=0.1)
+
+
+@pytest.mark.parametrize("options", [{"dim": 2}, {"symbols": 6}], ids=str)
+def test_a_graph_and_data_are_enough_for_an_hmm(options):
+    emission = fl.Gaussian(1e3 + 3 * np.eye(3, 2), [np.eye(2)] * 3)
+    emission = emission if "dim" in options else (np.eye(3).repeat(2, 1) + 0.1) / 2.6
+    truth = fl.zoo.hmm(3, transition=(np.eye(3) + 0.05) / 1.15, emission=emission)
+    data = [truth.sample(n, seed=n).drop(columns="state") for n in (700, 300, 1)]
+    fit = fl.fit(fl.zoo.hmm(3, **options), data, seed=0)
+    assert fit.log_likelihood > fl.ForwardBackward(truth).smooth_batch(data).log_evidence.sum()
+    assert not fit.model.cpds["obs"].unset
+
+
+def test_gradient_and_online_fits_reach_the_optimum_of_em():
+    y = blobs(6000, 3, 2) / 2
+    start = fl.fit(mixture(3, 2), {"Y": y}, init="data", max_iter=0, seed=0).model
+    em = fl.fit(start, {"Y": y}, tol=1e-13, max_iter=2000)
+    gradient = fl.fit(start, {"Y": y}, tol=1e-13, method="lbfgs")
+    assert gradient.converged
+    assert gradient.iterations < em.iterations
+    same_model(gradient.model, em.model, 1e-2)
+    online = fl.fit(start, ({"Y": y[i : i + 30]} for i in range(0, 6000, 30)), method="online")
+    assert online.model.log_prob({"Y": y}).sum() > em.log_likelihood - 40
+    assert online.n_cases == 6000
+    rare = fl.fit(pair(), iter([{"A": [0] * 200}, {"A": [1], "B": [1]}]), method="online")
+    assert 0 < rare.model.cpds["A"].table[1] < 0.05
+
+
+def test_an_interrupted_fit_keeps_its_last_update():
+    def interrupt(fit):
+        if fit.iterations == 3:
+            raise KeyboardInterrupt
+
+    data, options = {"Y": blobs()}, {"init": "data", "seed": 0, "tol": 0}
+    with pytest.raises(KeyboardInterrupt) as caught:
+        fl.fit(mixture(5, 3), data, callback=interrupt, **options)
+    expected = fl.fit(mixture(5, 3), data, max_iter=3, **options)
+    same_model(pickle.loads(pickle.dumps(caught.value.fit)).model, expected.model, 0)
+
+
+def test_a_falling_objective_is_an_error(monkeypatch):
+    monkeypatch.setattr(TableLearner, "update", lambda *_: fl.Tabular([0.1, 0.9]))
+    with pytest.raises(fl.RangeError, match="lowered the objective"):
+        fl.fit(lone(fl.Tabular([0.5, 0.5])), {"Y": [0, 0, None]})
+
+
+def test_from_graph():
+    frame = pd.DataFrame({"A": ["y", "x", "y", None], "X": [0.5, 1.5, 3, 1], "note": 0})
+    net = fl.BayesNet.from_graph({"X": ["A"]}, frame)
+    assert (list(net.variables), net.variables["A"].states) == (["A", "X"], ("x", "y"))
+    hidden = fl.BayesNet.from_graph({"A": ["H"]}, frame, {"H": 3, "A": ["x", "y", "z"]})
+    assert hidden.cpds["A"].table.shape == (3, 3)
+    assert pickle.loads(pickle.dumps(hidden)).cpds["A"].unset == {"table"}
+    with pytest.raises(fl.ModelError, match="cycle"):
+        fl.BayesNet.from_graph({"X": ["A"], "A": ["X"]}, frame)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"fixed": ["C"]}, "'C'"),
+        ({"fixed": {"A": ["mean"]}}, "no parameter 'mean'"),
+        ({"prior": 1}, "Dirichlet"),
+        ({"prior": {"A": fl.NormalInverseWishart()}}, "takes no NormalInverseWishart"),
+        ({"prior": fl.Dirichlet([1, 2, 3])}, r"shape \(2,\)"),
+        ({"weights": [1, -1]}, "item 1"),
+        ({"weights": "w"}, "no column 'w'"),
+        ({"weights": [0, 0]}, "positive weight"),
+        ({"interventions": {"B": [0, 1]}}, "no value"),
+        ({"interventions": {"C": [0, 1]}}, "'C'"),
+        ({"init": "random"}, "init must be"),
+        ({"tol": -1}, "tol"),
+        ({"data": iter([{"A": [0]}])}, "only once"),
+        ({"data": [{"A": [0]}, {"A": [7]}]}, "in chunk 1"),
+        ({"data": np.zeros((2, 2))}, "ndarray"),
+    ],
+)
+def test_mistakes_are_named(options, message):
+    with pytest.raises(fl.Error, match=message):
+        fl.fit(pair(), **{"data": {"A": [0, 1], "B": [0, None]}} | options)
