@@ -16,16 +16,16 @@ def _ms(function, budget=0.15):
     return 1e3 * seconds(lambda _: function(), budget=budget)
 
 
-def _jax():
+def load_jax():
     import jax
 
     jax.config.update("jax_enable_x64", True)
     return jax
 
 
-def _jitted(function, *arguments):
+def jitted(function, *arguments):
     """Return a call of the compiled function, on arguments that are already on the device."""
-    jax = _jax()
+    jax = load_jax()
     compiled, arguments = jax.jit(function), jax.device_put(arguments)
     return lambda: jax.block_until_ready(compiled(*arguments))
 
@@ -40,7 +40,7 @@ def _paths(rng, start, transition, steps, count=1):
     return maps[..., 0]
 
 
-class _HMM:
+class HMM:
     """One random HMM, as each library holds it."""
 
     def __init__(self, k, emission, topology="dense", steps=1):
@@ -86,7 +86,7 @@ class _HMM:
 
     def dynamax(self, y):
         """Return calls for smoothing and for Viterbi. The compiler drops the outputs not named."""
-        jnp = _jax().numpy
+        jnp = load_jax().numpy
         from dynamax.hidden_markov_model import hmm_posterior_mode, hmm_smoother
 
         def logs(y):
@@ -102,7 +102,7 @@ class _HMM:
         def viterbi(start, transition, y):
             return hmm_posterior_mode(start, transition, logs(y))
 
-        return [_jitted(f, self.start, self.transition, y) for f in (smooth, viterbi)]
+        return [jitted(f, self.start, self.transition, y) for f in (smooth, viterbi)]
 
 
 def _smooth(engine, y):
@@ -163,7 +163,7 @@ def hmm(_):
         ("categorical", "overlapping", "far apart"),
         ("dense", "left-to-right"),
     ):
-        model, cells = _HMM(k, emission, topology, steps), []
+        model, cells = HMM(k, emission, topology, steps), []
         times, note = _hmm_row(model, model.sample(steps)[0])
         for (ours, *peers), found in zip(times, ratios, strict=True):
             found.append(min(peers) / ours)
@@ -210,14 +210,14 @@ def _statsmodels(f, q, h, r, y):
 
 
 def _dynamax(f, q, h, r, y):
-    _jax()
+    load_jax()
     from dynamax.linear_gaussian_ssm.inference import lgssm_smoother, make_lgssm_params
 
     def smooth(parameters, y):
         post = lgssm_smoother(parameters, y)
         return post.marginal_loglik, post.smoothed_means, post.smoothed_covariances
 
-    return _jitted(smooth, make_lgssm_params(np.zeros(len(f)), np.eye(len(f)), f, q, h, r), y)
+    return jitted(smooth, make_lgssm_params(np.zeros(len(f)), np.eye(len(f)), f, q, h, r), y)
 
 
 def kalman(_):
@@ -271,7 +271,7 @@ def many(_, count=10_000):
         *("States", "Emission", "factorlab", "hmmlearn", "Ratio"),
     )
     for k, emission in ((4, "categorical"), (4, "overlapping"), (16, "categorical")):
-        model = _HMM(k, emission)
+        model = HMM(k, emission)
         lengths, engine = model.rng.integers(5, 51, count), fl.ForwardBackward(model.dbn)
         ys = [y[:n] for y, n in zip(model.sample(50, count), lengths, strict=True)]
         data, stacked = [{"obs": y} for y in ys], np.concatenate(ys).reshape(lengths.sum(), -1)
@@ -351,7 +351,7 @@ def stream(_, steps=2000):
 
 def long(_, steps=1_000_000):
     table = Table("Smoothing long sequences", "Model", "Steps", "Time, ms", "Peak, MB")
-    model, (system, _, readings) = _HMM(4, "overlapping"), _linear(4, steps)
+    model, (system, _, readings) = HMM(4, "overlapping"), _linear(4, steps)
     for name, dbn, y in (
         ("HMM, 4 states", model.dbn, model.sample(steps)[0]),
         ("Kalman, 4 states", system, readings),

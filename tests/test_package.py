@@ -1,5 +1,6 @@
 """Start-up, the cache of compiled code, and everything that the docs show."""
 
+import contextlib
 import json
 import os
 import re
@@ -12,6 +13,17 @@ import pytest
 from conftest import ROOT
 
 QUERY = "import sys, factorlab as fl; fl.JunctionTree(fl.zoo.asia()).infer().marginals(); "
+EXTRAS = {"array_api_compat", "dask", "distributed", "jax", "torch"}
+
+
+@contextlib.contextmanager
+def skipping_absent_extras():
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name not in EXTRAS:
+            raise
+        pytest.skip(f"{error.name} is not installed")
 
 
 def python(code, **options):
@@ -20,7 +32,8 @@ def python(code, **options):
 
 def test_a_first_small_query_imports_nothing_heavy():
     loaded = python(QUERY + "print(*sys.modules)").split()
-    assert not {"numba", "pandas", "networkx", "scipy", "hypothesis"} & set(loaded)
+    heavy = {"numba", "pandas", "networkx", "scipy", "hypothesis", "tqdm", "matplotlib"}
+    assert not (heavy | EXTRAS) & set(loaded)
 
 
 def test_compiled_code_takes_over_by_itself():
@@ -54,14 +67,17 @@ def test_compiled_code_is_cached_even_if_the_package_cannot_be_written(tmp_path)
 def test_code_in_the_docs_runs_and_links_lead_somewhere(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     text = page.read_text(encoding="utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {"__name__": "__main__"})
+    code = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+    with skipping_absent_extras():
+        exec(code, {"__name__": "__main__"})
     for link in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", text):
         assert (page.parent / link).exists()
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda p: p.name)
 def test_examples_run(script, capsys):
-    runpy.run_path(str(script), run_name="__main__")
+    with skipping_absent_extras():
+        runpy.run_path(str(script), run_name="__main__")
     assert capsys.readouterr().out
 
 

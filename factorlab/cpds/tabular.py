@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from factorlab.algebra.factor import Factor, wrap
+from factorlab.algebra.foreign import find_foreign
 from factorlab.algebra.semirings import log
 from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array, Seed
@@ -27,9 +28,18 @@ class Tabular(CPD):
     table : array_like, shape (P..., states)
         One axis for each parent, in order, and then the child. Each row must sum to 1 within
         1e-6. Inference divides it by its sum, so that every engine sees the same model.
+        A JAX or PyTorch array stays one, and exact inference then returns that kind.
     """
 
     learnable = ("table",)
+
+    def __new__(cls, table: Any = None, *_: Any, **__: Any) -> "Tabular":
+        """Choose the class that can hold `table`."""
+        if cls is Tabular and find_foreign(table) is not None:
+            from factorlab.cpds.foreign import ForeignTabular
+
+            return super().__new__(ForeignTabular)
+        return super().__new__(cls)
 
     def __init__(self, table: Any) -> None:
         self._table = parameter(table, "a table")

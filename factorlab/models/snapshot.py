@@ -45,6 +45,8 @@ class Snapshot:
         For the variables that are shown.
     factors : list of Factor
         The tables, of floats, all in SumProduct or all in LogSumExp.
+    given : list of Factor
+        The same as they came, and `foreign` if some hold JAX or PyTorch arrays.
     gaussians : list of GaussianFactor
     problem : Problem
         The scopes of the tables and then the varying ones. A continuous variable has one state.
@@ -64,12 +66,10 @@ class Snapshot:
         self.varying, self.watched = list(varying), watched
         self.number = {variable.name: v for v, variable in enumerate(self.shown)}
         self.gaussians = [factor for factor in factors if isinstance(factor, GaussianFactor)]
-        self.factors = [factor for factor in factors if not isinstance(factor, GaussianFactor)]
-        first = self.factors[0].semiring if self.factors else None
-        if any(f.semiring is not first or stored(f)[0].dtype != float for f in self.factors):
-            self.factors = [factor.to(LogSumExp) for factor in self.factors]
+        self.given = [factor for factor in factors if not isinstance(factor, GaussianFactor)]
+        self.foreign = any(factor.foreign for factor in self.given)
 
-        scopes = [*(factor.variables for factor in self.factors), *varying]
+        scopes = [*(factor.variables for factor in self.given), *varying]
         others = collect(v for scope in scopes for v in scope if v.name not in self.number)
         self.variables = (*self.shown, *others.values())
         number = self.number | {name: v for v, name in enumerate(others, len(self.shown))}
@@ -94,6 +94,15 @@ class Snapshot:
         nodes = model.nodes()
         factors = model.factors() if nodes is None else [f for n in nodes for f in n.factors or ()]
         return cls(model.variables.values(), factors, nodes)
+
+    @cached_property
+    def factors(self) -> list[Factor]:
+        """The tables, as NumPy arrays in one semiring."""
+        factors = [factor.detach() for factor in self.given] if self.foreign else self.given
+        first = factors[0].semiring if factors else None
+        if any(f.semiring is not first or stored(f)[0].dtype != float for f in factors):
+            return [factor.to(LogSumExp) for factor in factors]
+        return factors
 
     @cached_property
     def tables(self) -> Tables:
@@ -133,7 +142,7 @@ class Snapshot:
     def unbarren(self, needed: Iterable[int]) -> Scope:
         """List the tables of `ancestors`."""
         if self.nodes is None:
-            return tuple(range(len(self.factors)))
+            return tuple(range(len(self.given)))
         reached = self.ancestors(needed)
         owners = [v for v, node in enumerate(self.nodes) for _ in node.factors or ()]
         return tuple([index for index, v in enumerate(owners) if v in reached])
