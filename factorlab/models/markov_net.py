@@ -37,6 +37,12 @@ class Stack(NamedTuple):
     def expand(self, variables: Sequence[Variable]) -> list[Factor]:
         """Return one factor for each row of `scopes`."""
         scopes = [tuple([variables[v] for v in scope]) for scope in self.scopes.tolist()]
+        if self.factor.foreign:
+            values, semiring = self.factor.values, self.factor.semiring
+            each = values if self.factor.batch_shape else [values] * len(scopes)
+            return [
+                Factor(scope, table, semiring) for scope, table in zip(scopes, each, strict=True)
+            ]
         shape = (len(scopes), *(variable.size for variable in self.factor.variables))
         tables, semiring = np.broadcast_to(self.factor.values, shape), self.factor.semiring
         return [wrap(scope, table, semiring) for scope, table in zip(scopes, tables, strict=True)]
@@ -95,7 +101,7 @@ class MarkovNet(Model):
         rest = itertools.compress(self._variables.values(), alone.tolist())
         given += [Factor([v], np.ones(v.size)) for v in rest if v.name not in used]
         plain = all(f.semiring in (SumProduct, Gaussian) for f in given) and all(
-            f.semiring is SumProduct and not stored(f)[1] for f, _ in stacked
+            f.semiring is SumProduct and (f.foreign or not stored(f)[1]) for f, _ in stacked
         )
         self.singles = tuple(
             f.to(Gaussian) if f.semiring is Gaussian else f if plain else f.to(LogSumExp)
@@ -181,13 +187,12 @@ class MarkovNet(Model):
 def _check(factor: Factor, batch: tuple[int, ...]) -> None:
     if not isinstance(factor, Factor):
         raise ModelError(f"a MarkovNet is made of Factors, not {type(factor).__name__}")
-    table, in_logs = stored(factor)
     if factor.batch_shape not in ((), batch):
         raise ModelError(
             f"the factor over {list(factor.names)} has batch axes {factor.batch_shape}, which "
             "must be one axis with a table for each scope, in stacks="
         )
-    if factor.semiring.to_weight and not in_logs and (table < 0).any():
+    if factor.has_negative:
         raise ModelError(f"the factor over {list(factor.names)} has a negative weight")
 
 
