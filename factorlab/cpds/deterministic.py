@@ -15,6 +15,7 @@ from factorlab.aliases import Array
 from factorlab.cpds.base import CPD, States, grid, parameter, require_observed
 from factorlab.cpds.gates import Gate, add_noise, check_noise, check_number, noisy_log_prob
 from factorlab.cpds.gaussian import Gaussian
+from factorlab.cpds.learner import Learner, Setting
 from factorlab.errors import EvidenceError, ModelError, TooLarge
 
 MOST_CALLS = 1 << 20
@@ -50,6 +51,7 @@ class Deterministic(CPD):
         self._function = function if callable(function) else dict(function)
         self._noise, self._dim = check_number(noise), dim
         self.is_exact = not self._noise
+        self.learnable = ("noise",) * bool(self._noise)
         self._family: tuple[Variable, ...] = ()
         self._table: Array | None = None  # the results, if all parents are discrete
 
@@ -123,12 +125,20 @@ class Deterministic(CPD):
             check_noise(child, self._noise)
         elif not 0 <= self._noise < math.inf:
             raise ModelError(f"the noise of {child.name!r} must be a variance, not {self._noise}")
-        bound = Deterministic(self._function, self._noise, self._dim)
-        bound._family = (*parents, child)
+        bound = self.marked(self.unset, self.fixed)
+        if bound._family == (*parents, child):
+            return bound
+        bound._family, bound._table = (*parents, child), None
         if all(parent.discrete for parent in parents):
             results = bound._encode(_combinations(child.name, parents))
             bound._table = results.reshape((*(v.size for v in parents), *results.shape[1:]))
         return bound
+
+    def with_noise(self, noise: float) -> "Deterministic":
+        """Return a copy with another `noise`."""
+        copy = self.marked(self.unset, self.fixed)
+        copy._noise, copy.is_exact = noise, not noise
+        return copy
 
     def factors(self, child: Variable, parents: Sequence[Variable]) -> list[Factor] | None:
         """Return one table or Gaussian factor, unless a parent is continuous."""
@@ -145,13 +155,13 @@ class Deterministic(CPD):
         require_observed(child, parents, observed)
         discrete = [parent for parent in parents if parent.discrete]
         shape = (len(observed[child.name]), *(parent.size for parent in discrete))
-        results = self._results(grid(parents, observed, shape), math.prod(shape))
+        results = self.results(grid(parents, observed, shape), math.prod(shape))
         mean = results.reshape(*shape, child.dim or 0)
         return [GaussianFactor.conditional(discrete, child, mean, self._cov())]
 
     def log_prob(self, value: Array, parents: Sequence[Array]) -> Array:
         """Return the log probability or density (cases,). An exact value counts 0 or -inf."""
-        results, child = self._results(parents, len(value)), self._family[-1]
+        results, child = self.results(parents, len(value)), self._family[-1]
         if child.discrete:
             return noisy_log_prob(value == results, child.size, self._noise)
         return self._blur().log_prob(value, [results])
@@ -160,10 +170,16 @@ class Deterministic(CPD):
         self, child: Variable, parents: Sequence[Array], n: int, rng: "np.random.Generator"
     ) -> Array:
         """Draw the child's value for `n` cases."""
-        results = self._results(parents, n)
+        results = self.results(parents, n)
         if child.discrete:
             return add_noise(results, child.size, self._noise, rng)
         return self._blur().sample(child, [results], n, rng)
+
+    def learner(self, setting: Setting) -> Learner[Any]:
+        """Return what fits the noise."""
+        from factorlab.cpds.noise_learner import FunctionLearner
+
+        return FunctionLearner(self, setting)
 
     def _cov(self) -> Array:
         return self._noise * np.eye(self.dim or 0)
@@ -172,7 +188,7 @@ class Deterministic(CPD):
         """Return the distribution of a continuous child, given the function's result."""
         return Gaussian(np.zeros(self.dim or 0), self._cov(), np.eye(self.dim or 0))
 
-    def _results(self, parents: Sequence[Array], n: int) -> Array:
+    def results(self, parents: Sequence[Array], n: int) -> Array:
         """Return the noiseless child for `n` cases: positions (n,) or values (n, dim)."""
         if not self._family:
             raise ModelError("a Deterministic knows no labels yet; take it from a model's cpds")

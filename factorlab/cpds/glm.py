@@ -8,7 +8,9 @@ import numpy as np
 from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array, Seed
 from factorlab.cpds.base import States, parameter, parent_shape, split
-from factorlab.cpds.regression import Frozen, affine, random_layer, require_shape
+from factorlab.cpds.frozen import Frozen
+from factorlab.cpds.learner import Learner, Setting
+from factorlab.cpds.regression import affine, random_layer, require_shape
 from factorlab.errors import ModelError, RangeError, listing
 
 FAMILIES = ("poisson", "gamma", "binomial")
@@ -56,6 +58,7 @@ class GLM(Frozen):
             shared = array is not None and array.ndim == 0
             extras[what] = parameter(np.full(bias.shape, array), what) if shared else array
         super().__init__(family=family, weights=weights, bias=bias, **extras)
+        vars(self)["learnable"] = ("weights", "bias", *["shape"] * (family == "gamma"))
 
     @classmethod
     def random(
@@ -129,6 +132,12 @@ class GLM(Frozen):
         draws = rng.gamma(self.shape[index], size=n) / self.shape[index] * np.exp(eta)
         # A draw that is below every positive float is rounded up, into the support.
         return np.asarray(np.maximum(draws, np.nextafter(0, 1))[:, None])
+
+    def learner(self, setting: Setting) -> Learner[Any]:
+        """Return what fits the parameters."""
+        from factorlab.cpds.linear_learner import GLMLearner
+
+        return GLMLearner(self, setting)
 
     def _eta(self, parents: Sequence[Array], n: int) -> tuple[tuple[Array, ...], Array]:
         index, x = split(parents, n)

@@ -10,13 +10,15 @@ from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array, Seed
 from factorlab.cpds.base import States, parameter, parent_shape, split
 from factorlab.cpds.gaussian import Gaussian
+from factorlab.cpds.learner import Learner, Setting
 from factorlab.cpds.regression import Index, Regression, affine, random_layer, require_shape
 from factorlab.errors import ModelError, listing
 
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "tanh": np.tanh,
-    "relu": lambda x: np.maximum(x, 0.0),
-    "logistic": lambda x: np.exp(-np.logaddexp(0.0, -x)),
+# Each function, and its slope from its value.
+ACTIVATIONS: dict[str, tuple[Callable[[Array], Array], Callable[[Array], Array]]] = {
+    "tanh": (np.tanh, lambda y: 1 - y * y),
+    "relu": (lambda x: np.maximum(x, 0.0), lambda y: y > 0),
+    "logistic": (lambda x: np.exp(-np.logaddexp(0.0, -x)), lambda y: y * (1 - y)),
 }
 
 
@@ -62,6 +64,7 @@ class MLP(Regression):
             cov = cov[..., None, None] if (*cov.shape, 1) == biases[-1].shape else cov
         super().__init__(weights=weights, biases=biases, cov=cov, activation=activation)
         vars(self)["dim"] = None if cov is None else np.atleast_1d(cov).shape[-1]
+        vars(self)["learnable"] = ("weights", "biases", *["cov"] * (cov is not None))
 
     @classmethod
     def random(
@@ -96,8 +99,14 @@ class MLP(Regression):
         """Return the outputs (n, states or d), and the discrete parents' states."""
         index, x = split(parents, n)
         for i, (weights, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            x = affine(weights, bias, index, ACTIVATIONS[self.activation](x) if i else x)
+            x = affine(weights, bias, index, ACTIVATIONS[self.activation][0](x) if i else x)
         return x, index
+
+    def learner(self, setting: Setting) -> Learner[Any]:
+        """Return what fits the parameters."""
+        from factorlab.cpds.mlp_learner import MLPLearner
+
+        return MLPLearner(self, setting)
 
     def __repr__(self) -> str:
         return f"MLP(weights shapes={[layer.shape for layer in self.weights]})"

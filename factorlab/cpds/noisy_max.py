@@ -10,13 +10,15 @@ from factorlab.algebra.factor import Factor
 from factorlab.algebra.semirings import log
 from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array, Seed
-from factorlab.cpds.base import CPD, ROW_TOLERANCE, States, describe_row, draw_rows, parameter
+from factorlab.cpds.base import ROW_TOLERANCE, States, describe_row, draw_rows, parameter
 from factorlab.cpds.chain import chain, table_is_smaller
+from factorlab.cpds.frozen import Frozen
+from factorlab.cpds.learner import Learner, Setting
 from factorlab.cpds.tabular import Tabular, first_bad_row, normalize_rows
 from factorlab.errors import ModelError
 
 
-class NoisyMax(CPD):
+class NoisyMax(Frozen):
     """Each parent and the leak draw a state independently, and the child is the most severe.
 
     Parameters
@@ -30,31 +32,22 @@ class NoisyMax(CPD):
         Whether the child's first state is the most severe, and not the mildest.
     """
 
+    learnable = ("effects", "leak")
+    effects: tuple[Array, ...]
+    leak: Array
+    descending: bool
+    _step: int
+
     def __init__(self, effects: Iterable[Any], leak: Any = None, descending: bool = False) -> None:
         if not isinstance(effects, Iterable):
             raise ModelError(f"effects must be a list of one table a parent, not {effects!r}")
-        self._effects = tuple([parameter(effect, "an effect") for effect in effects])
-        self._descending, self._step = bool(descending), -1 if descending else 1
+        effects = tuple([parameter(effect, "an effect") for effect in effects])
+        step = vars(self)["_step"] = -1 if descending else 1
         if leak is None:
-            if not self._effects or not self._effects[0].ndim:
+            if not effects or not effects[0].ndim:
                 raise ModelError("a noisy-MAX needs a leak, or a table of effects for a parent")
-            leak = (np.arange(self._effects[0].shape[-1]) == 0)[:: self._step]
-        self._leak = parameter(leak, "leak")
-
-    @property
-    def effects(self) -> tuple[Array, ...]:
-        """Each parent's read-only table as it was given, of shape (parent's states, states)."""
-        return self._effects
-
-    @property
-    def leak(self) -> Array:
-        """The read-only effect of all other causes, of shape (states,)."""
-        return self._leak
-
-    @property
-    def descending(self) -> bool:
-        """Whether the child's first state is the most severe."""
-        return self._descending
+            leak = (np.arange(effects[0].shape[-1]) == 0)[::step]
+        super().__init__(effects=effects, leak=parameter(leak, "leak"), descending=step < 0)
 
     @classmethod
     def random(
@@ -74,11 +67,11 @@ class NoisyMax(CPD):
 
     def child(self, name: str, parents: Sequence[Variable], states: States) -> Variable:
         """Check the shapes and the rows, and make the child's variable."""
-        child = Variable(name, self._leak.size if states is None else states)
-        if len(self._effects) != len(parents):
+        child = Variable(name, self.leak.size if states is None else states)
+        if len(self.effects) != len(parents):
             raise ModelError(
                 f"{name!r} needs one table of effects for each of its {len(parents)} parents, "
-                f"not {len(self._effects)}"
+                f"not {len(self.effects)}"
             )
         for table, given in zip(self._tables(), [[], *([p] for p in parents)], strict=True):
             what = f"effect of {given[0].name!r} on" if given else "leak of"
@@ -121,8 +114,14 @@ class NoisyMax(CPD):
             worst = np.maximum(worst, draw_rows(rows, states, rng))
         return self._level(worst)
 
+    def learner(self, setting: Setting) -> Learner[Any]:
+        """Return what fits the parameters. Their zeros stay zero."""
+        from factorlab.cpds.noisy_learner import NoisyMaxLearner
+
+        return NoisyMaxLearner(self, setting)
+
     def _tables(self) -> list[Array]:
-        return [self._leak, *self._effects]
+        return [self.leak, *self.effects]
 
     @cached_property
     def _rising(self) -> list[Array]:
@@ -131,10 +130,7 @@ class NoisyMax(CPD):
 
     def _level(self, states: Array) -> Array:
         """Turn state positions into ranks of severity, or back."""
-        return self._leak.size - 1 - states if self._descending else states
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._effects, self._leak, self._descending)
+        return self.leak.size - 1 - states if self.descending else states
 
     def __repr__(self) -> str:
-        return f"NoisyMax(parents={len(self._effects)}, states={self._leak.size})"
+        return f"NoisyMax(parents={len(self.effects)}, states={self.leak.size})"

@@ -9,12 +9,14 @@ from factorlab.algebra.factor import Factor
 from factorlab.algebra.semirings import log
 from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array, Seed
-from factorlab.cpds.base import CPD, States, parameter
+from factorlab.cpds.base import States, parameter
 from factorlab.cpds.chain import binary_child, chain, table_is_smaller
+from factorlab.cpds.frozen import Frozen
+from factorlab.cpds.learner import Learner, Setting
 from factorlab.errors import ModelError
 
 
-class NoisyOr(CPD):
+class NoisyOr(Frozen):
     """``P(first state) = (1 - leak) prod(1 - strength)``, over the parents in their second state.
 
     Parameters
@@ -25,21 +27,15 @@ class NoisyOr(CPD):
         The probability that something else does.
     """
 
+    learnable = ("strengths", "leak")
+    strengths: Array
+    leak: float
+
     def __init__(self, strengths: Any, leak: float = 0.0) -> None:
-        self._strengths, given = parameter(strengths, "strengths"), parameter(leak, "leak")
+        given = parameter(leak, "leak")
         if given.ndim:
             raise ModelError(f"the leak of a noisy-OR is one number, not {leak!r}")
-        self._leak = float(given)
-
-    @property
-    def strengths(self) -> Array:
-        """The read-only strengths, of shape (parents,)."""
-        return self._strengths
-
-    @property
-    def leak(self) -> float:
-        """The probability of the second state when no parent is in its own."""
-        return self._leak
+        super().__init__(strengths=parameter(strengths, "strengths"), leak=float(given))
 
     @classmethod
     def random(cls, parents: int, max_leak: float = 0.1, seed: Seed = None) -> "NoisyOr":
@@ -51,11 +47,11 @@ class NoisyOr(CPD):
 
     def independent_causes(self) -> tuple[Array, float]:
         """Return the strengths and the leak. `Quickscore` takes any CPD that has this method."""
-        return self._strengths, self._leak
+        return self.strengths, self.leak
 
     def child(self, name: str, parents: Sequence[Variable], states: States) -> Variable:
         """Check the family and the probabilities, and make the child's variable."""
-        child, strengths = binary_child(name, parents, states, "a noisy-OR"), self._strengths
+        child, strengths = binary_child(name, parents, states, "a noisy-OR"), self.strengths
         if strengths.shape != (len(parents),):
             raise ModelError(
                 f"{name!r} needs one strength for each parent, in the shape {(len(parents),)}, "
@@ -67,15 +63,15 @@ class NoisyOr(CPD):
                     f"the strength of {parent.name!r} on {name!r} must be from 0 to 1, "
                     f"not {strength}"
                 )
-        if not 0 <= self._leak <= 1:
-            raise ModelError(f"the leak of {name!r} must be from 0 to 1, not {self._leak}")
+        if not 0 <= self.leak <= 1:
+            raise ModelError(f"the leak of {name!r} must be from 0 to 1, not {self.leak}")
         return child
 
     def factors(self, child: Variable, parents: Sequence[Variable]) -> list[Factor] | None:
         """Return a chain that says whether any cause so far has worked, or one small table."""
         if table_is_smaller(child, parents):
             return super().factors(child, parents)
-        return chain(child, parents, np.array([1 - self._leak, self._leak]), links(self._strengths))
+        return chain(child, parents, np.array([1 - self.leak, self.leak]), links(self.strengths))
 
     def log_prob(self, value: Array, parents: Sequence[Array]) -> Array:
         """Return the log probabilities (cases,), which keep their digits near 0 and near 1."""
@@ -88,17 +84,20 @@ class NoisyOr(CPD):
         """Draw the child's state positions (n,), given each parent's (n,)."""
         return (rng.random(n) >= np.exp(self._log_off(parents, n))).astype(np.int64)
 
+    def learner(self, setting: Setting) -> Learner[Any]:
+        """Return what fits the parameters. One of 0 or 1 stays as it is."""
+        from factorlab.cpds.noisy_learner import NoisyOrLearner
+
+        return NoisyOrLearner(self, setting)
+
     def _log_off(self, parents: Sequence[Array], n: int) -> Array:
-        logs = np.full(n, log_not(self._leak))
-        for states, failing in zip(parents, log_not(self._strengths), strict=True):
+        logs = np.full(n, log_not(self.leak))
+        for states, failing in zip(parents, log_not(self.strengths), strict=True):
             logs += np.where(states, failing, 0.0)
         return logs
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._strengths, self._leak)
-
     def __repr__(self) -> str:
-        return f"NoisyOr(parents={self._strengths.size}, leak={self._leak:g})"
+        return f"NoisyOr(parents={self.strengths.size}, leak={self.leak:g})"
 
 
 def links(strengths: Array) -> Array:

@@ -4,7 +4,6 @@ import abc
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NoReturn
 
 import numpy as np
 
@@ -14,7 +13,8 @@ from factorlab.algebra.gaussian.factor import GaussianFactor
 from factorlab.algebra.semirings import LogSumExp, SumProduct
 from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array
-from factorlab.cpds.base import CPD, States, draw_rows, grid, require_observed
+from factorlab.cpds.base import States, draw_rows, grid, require_observed
+from factorlab.cpds.frozen import Frozen
 from factorlab.cpds.gaussian import Gaussian
 from factorlab.errors import ModelError, RangeError
 from factorlab.planning.limits import Limits
@@ -22,21 +22,6 @@ from factorlab.planning.limits import Limits
 Index = tuple[Array, ...]
 LARGEST = 1e300  # of a linear predictor, so that sums and differences of them are finite
 SMALL_MATRIX = 32  # cells; up to here a copy for each case beats a product for each state
-
-
-class Frozen(CPD):
-    """A CPD whose read-only attributes are the arguments of its constructor, in order."""
-
-    def __init__(self, **arguments: Any) -> None:
-        vars(self).update(arguments, _arguments=tuple(arguments.values()))
-
-    def __setattr__(self, name: str, value: Any = None) -> NoReturn:
-        raise AttributeError(f"a {type(self).__name__} is immutable; make a new one")
-
-    __delattr__ = __setattr__
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), vars(self)["_arguments"]
 
 
 class Regression(Frozen):

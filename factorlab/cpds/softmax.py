@@ -8,6 +8,7 @@ import numpy as np
 from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array, Seed
 from factorlab.cpds.base import States, parameter, parent_shape, split
+from factorlab.cpds.learner import Learner, Setting
 from factorlab.cpds.regression import Index, Regression, affine, random_layer, require_shape
 
 
@@ -23,6 +24,7 @@ class Softmax(Regression):
     bias : array_like, shape (P..., states)
     """
 
+    learnable = ("weights", "bias")
     weights: Array
     bias: Array
 
@@ -48,6 +50,12 @@ class Softmax(Regression):
     def predict(self, parents: Sequence[Array], n: int) -> tuple[Array, Index]:
         """Return the scores, of shape (n, states)."""
         return affine(self.weights, self.bias, *split(parents, n)), ()
+
+    def learner(self, setting: Setting) -> Learner[Any]:
+        """Return what fits the parameters."""
+        from factorlab.cpds.linear_learner import SoftmaxLearner
+
+        return SoftmaxLearner(self, setting)
 
     def __repr__(self) -> str:
         return f"Softmax(weights shape={self.weights.shape})"

@@ -14,6 +14,7 @@ from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array, Seed
 from factorlab.cpds.base import States, parameter
 from factorlab.cpds.gaussian import Gaussian
+from factorlab.cpds.learner import Learner, Setting
 from factorlab.cpds.regression import Index, Regression
 from factorlab.cpds.tabular import Tabular
 from factorlab.errors import ModelError
@@ -59,6 +60,10 @@ class Tree(Regression):
     ----------
     root : Split or leaf
         The leaves have no parents. They are all `Tabular`, or all `Gaussian`.
+    max_depth : int, optional
+        Lets fitting split the leaves, down to this depth, where that raises the BIC.
+    min_cases : float
+        The least weight in a branch that fitting makes, unless it has none.
 
     Attributes
     ----------
@@ -69,9 +74,19 @@ class Tree(Regression):
     root: Split | Tabular | Gaussian
     splits: tuple[Split, ...]
     leaves: tuple[Any, ...]
+    max_depth: int | None
+    min_cases: float
 
-    def __init__(self, root: Split | Tabular | Gaussian) -> None:
-        super().__init__(root=root)
+    def __init__(
+        self, root: Split | Tabular | Gaussian, max_depth: int | None = None, min_cases: float = 5
+    ) -> None:
+        if max_depth is not None and not (
+            isinstance(max_depth, numbers.Integral) and max_depth >= 0
+        ):
+            raise ModelError(f"max_depth must be an integer of 0 or more, not {max_depth!r}")
+        if not (isinstance(min_cases, numbers.Real) and min_cases > 0):
+            raise ModelError(f"min_cases must be a positive number, not {min_cases!r}")
+        super().__init__(root=root, max_depth=max_depth, min_cases=min_cases)
         nodes, stack = dict[int, Any](), [root]
         while stack:
             if isinstance(node := stack.pop(), Split) and id(node) not in nodes:
@@ -87,7 +102,7 @@ class Tree(Regression):
             raise ModelError("the leaves of a tree must be all Tabular, or all Gaussian")
         if len(shapes) > 1:
             raise ModelError(f"the leaves of a tree must have one shape, not {sorted(shapes)}")
-        vars(self).update(splits=splits, leaves=leaves)
+        vars(self).update(splits=splits, leaves=leaves, learnable=leaves[0].learnable[:2])
         if isinstance(leaves[0], Gaussian):
             vars(self).update(cov=parameter([x.cov for x in leaves], "cov"), dim=leaves[0].dim)
 
@@ -156,6 +171,12 @@ class Tree(Regression):
                     taken = parents[node.parent][rows]
                 stack += [(branch, rows[taken == i]) for i, branch in enumerate(node.branches)]
         return self._outputs[reached], (reached,)
+
+    def learner(self, setting: Setting) -> Learner[Any]:
+        """Return what fits the leaves, and grows splits if there is a `max_depth`."""
+        from factorlab.cpds.tree_learner import TreeLearner
+
+        return TreeLearner(self, setting)
 
     @cached_property
     def _outputs(self) -> Array:
