@@ -1,0 +1,308 @@
+"""Fit Markov networks and conditional random fields by L-BFGS on exact gradients."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from factorlab.algebra.factor import Factor, as_names, wrap
+from factorlab.algebra.gaussian.factor import GaussianFactor
+from factorlab.algebra.gaussian.scatter import Moments
+from factorlab.algebra.semirings import LogSumExp
+from factorlab.algebra.variable import look_up
+from factorlab.aliases import Array, Seed
+from factorlab.cpds.base import parameter
+from factorlab.cpds.optimise import Frame, climb
+from factorlab.cpds.penalty import L2
+from factorlab.errors import EvidenceError, ModelError, listing
+from factorlab.learning.encoding import Encoder, is_table
+from factorlab.learning.likelihood import Likelihood
+from factorlab.learning.result import Fit
+from factorlab.models.features import Features, Term
+from factorlab.models.grounding import Records
+from factorlab.models.log_linear import CRF
+from factorlab.models.markov_net import MarkovNet
+from factorlab.progress import progress
+
+PARTS = ("weights", "slopes")
+
+
+def fit_undirected(
+    model: Any,
+    data: Any,
+    *,
+    prior: Any = None,
+    fixed: Any = (),
+    weights: Any = None,
+    max_iter: int = 100,
+    tol: float = 1e-6,
+    init: str = "model",
+    restarts: int = 1,
+    seed: Seed = None,
+) -> Fit:
+    """Fit a `MarkovNet` of tables or a `CRF`; see `factorlab.fit`."""
+    if not isinstance(model, MarkovNet):
+        raise ModelError(f"there is no way to fit a {type(model).__name__}")
+    restore: Callable[[CRF], MarkovNet]
+    if isinstance(model, CRF):
+        crf, restore = model, lambda fitted: fitted
+    else:
+        crf, fixed, restore = _as_crf(model, fixed, prior)
+    records, weights = _read(crf, data, weights)
+    if not (n_cases := float(weights @ records.lengths)):
+        raise EvidenceError("there are no cases to fit")
+    likelihood = Likelihood(crf, records, weights)
+    seen = records.states.max(1) >= 0
+    groups = [
+        Group(term, free, ridge, crf, records, weights.repeat(records.lengths))
+        for term, free, ridge in zip(crf.terms, _free(crf, fixed), _ridges(crf, prior), strict=True)
+    ]
+    rng, runs = np.random.default_rng(seed), list[Ascent]()
+
+    def result() -> Fit:
+        best = max(runs, key=lambda run: run.objective)
+        features = {
+            g.term.name: g.term.with_parameters(found) if g.free else g.term.features
+            for g, found in zip(groups, best.parameters, strict=True)
+        }
+        fitted, trace = restore(CRF(crf.variables.values(), features)), parameter(best.trace, "")
+        return Fit(fitted, best.converged, trace[:-1], best.trace[-1], _count(groups), n_cases)
+
+    for attempt in range(restarts if likelihood.has_gaps else 1):  # else there is one maximum
+        starts = [group.start(init == "data" or attempt > 0, seen, rng) for group in groups]
+        runs.append(Ascent(likelihood, groups, starts))
+        try:
+            runs[-1].run(max_iter, tol)
+        except BaseException as error:
+            vars(error)["fit"] = result()
+            raise
+    return result()
+
+
+class Group:
+    """The free parameters of one term, in coordinates with a curvature of about one."""
+
+    def __init__(
+        self, term: Term, free: set[str], ridge: float, crf: CRF, records: Records, weights: Array
+    ) -> None:
+        from scipy import sparse
+
+        self.term, self.free, self.ridge = term, free - {"slopes" * (not term.sources)}, ridge
+        sets, count, width = term.parameters.shape
+        basis = term.tables(np.eye(count)[None])[0] if term.features.basis is not None else None
+        # Under uniform outputs, this is the variance of each feature, summed over tied scopes.
+        spread = np.full(count, 1 / count) if basis is None else basis.var(0)
+        spread *= len(term.scopes) / sets
+        weights, dense, x = weights * (spread.mean() or 1.0), [0], list[Array]()
+        lone, scales, column = list[int](), list[float](), 1
+        inputs = np.unique(term.inputs, axis=0)
+        pooled = np.tile(weights / len(inputs), len(inputs))
+        for source, places in zip(term.sources, inputs.T, strict=True):
+            columns = range(column, column := column + (source.dim or source.size))
+            if not source.discrete:
+                rows = [crf.snapshot.offsets[crf.snapshot.shown[v].name] for v in places]
+                x += list(np.hstack([records.values[at] for at in rows]))
+                dense += columns
+            elif "slopes" in free:
+                counts = np.bincount(records.states[places].ravel(), pooled, source.size) + ridge
+                lone += itertools.compress(columns, counts)
+                scales += list(counts[counts > 0] ** -0.5)
+        moments = Moments.of(pooled[None], np.reshape(x, (1, len(x), len(pooled))))
+        directions = Frame(moments, ridge, *(part in free for part in PARTS)).directions[0]
+        self._directions: Any = directions[directions.any(1)]
+        if len(dense) < width:
+            unit = sparse.eye_array(width, format="csr")
+            moves = sparse.csr_array(self._directions) @ unit[dense]
+            self._directions = sparse.vstack([moves, unit[lone] * np.c_[scales]], format="csr")
+        curvature = spread / (spread.mean() or 1.0) * weights.sum() + ridge
+        steps = np.sqrt((weights.sum() + ridge) / np.where(curvature > 0, curvature, np.inf))
+        self._steps = (steps * ~term.forbidden).reshape(-1, 1)
+        self.size = sets * count * self._directions.shape[0]
+        self._unit = np.sqrt(weights.sum() + ridge)  # a move of this length adds one to a log
+
+    def start(self, afresh: bool, seen: Array, rng: "np.random.Generator") -> Array:
+        """Return the parameters to start from. Flat tables of hidden variables are drawn."""
+        term, start = self.term, self.term.parameters.copy()
+        if afresh:
+            start[..., :1] *= "weights" not in self.free
+            start[..., 1:] *= "slopes" not in self.free
+        tables = term.tables(start)
+        if term.forbidden.any():
+            tables = np.where(term.forbidden[..., None], tables.max(1, keepdims=True), tables)
+        flat, hidden = ~np.ptp(tables, axis=1).any(1), ~seen[term.scopes].all(1)
+        drawn = flat & (hidden if len(start) > 1 else hidden.any())
+        if not drawn.any():
+            return start
+        spread = self._unit / np.sqrt(max(self._directions.shape[0], 1) * max(term.shape))
+        return np.asarray(
+            start + drawn[:, None, None] * self.move(rng.normal(0, spread, self.size))
+        )
+
+    def move(self, vector: Array) -> Array:
+        """Return the change of the parameters that a vector (size,) stands for."""
+        change = self._steps * vector.reshape(len(self._steps), -1) @ self._directions
+        return np.asarray(change.reshape(self.term.parameters.shape))
+
+    def gradient(self, of_parameters: Array) -> Array:
+        """Carry a gradient back through `move`."""
+        rows = of_parameters.reshape(len(self._steps), -1)
+        return np.asarray(self._steps * (rows @ self._directions.T)).ravel()
+
+
+class Ascent:
+    """One run of L-BFGS.
+
+    Attributes
+    ----------
+    parameters : list of array
+    trace : list of float
+        The log-likelihood at the start, and after each step.
+    objective : float
+    converged : bool
+    """
+
+    def __init__(self, likelihood: Likelihood, groups: list[Group], starts: list[Array]) -> None:
+        self._likelihood, self._groups, self._starts = likelihood, groups, starts
+        self._bounds = np.cumsum([group.size for group in groups])
+        self.trace, self.converged = list[float](), False
+        self._evaluate(np.zeros(self._bounds[-1]))
+        self._keep()
+
+    def run(self, max_iter: int, tol: float) -> None:
+        """Climb from the start."""
+        ticks, origin = progress(range(max_iter), "L-BFGS", max_iter), np.zeros(self._bounds[-1])
+        self.converged = climb(
+            self._evaluate, origin, max_iter, tol, lambda: self._keep(next(ticks))
+        )[1]
+
+    def _evaluate(self, vector: Array) -> tuple[float, Array]:
+        moves = zip(self._groups, self._starts, np.split(vector, self._bounds[:-1]), strict=True)
+        parameters = [start + group.move(part) for group, start, part in moves]
+        value, gradients = self._likelihood(parameters)
+        objective, parts = value, []
+        for group, point, gradient in zip(self._groups, parameters, gradients, strict=True):
+            objective -= group.ridge / 2 * float(np.vdot(point, point)) if group.ridge else 0.0
+            parts.append(group.gradient(gradient - group.ridge * point))
+        self._last = parameters, value, objective
+        return objective, np.concatenate(parts)
+
+    def _keep(self, _: int = 0) -> None:
+        self.parameters, value, self.objective = self._last
+        self.trace.append(value)
+
+
+def _as_crf(net: MarkovNet, fixed: Any, prior: Any) -> tuple[CRF, list[str], Callable[[CRF], Any]]:
+    """Return tables as a CRF, the names of its fixed features, and the way back."""
+    if any(isinstance(factor, GaussianFactor) for factor in net.singles):
+        raise ModelError("only a Markov network of tables can be fitted, and this has Gaussians")
+    if isinstance(prior, Mapping) or isinstance(fixed, Mapping):
+        raise ModelError("a MarkovNet takes one prior, and a list as fixed; a CRF takes mappings")
+    variables, number = list(net.variables.values()), dict(zip(net.variables, itertools.count()))
+    scopes = [np.array([[number[name] for name in f.names]], int) for f in net.singles]
+    parts = [*zip(net.singles, scopes, strict=True), *net.stacks]
+    held = set[int]()
+    for item in [fixed] if isinstance(fixed, str) else fixed:
+        if isinstance(item, int | np.integer):
+            found = [int(item)] if 0 <= item < len(parts) else []
+        else:
+            wanted = sorted(
+                look_up(item.names if isinstance(item, Factor) else as_names([item]), number)
+            )
+            found = [i for i, scope in enumerate(scopes) if sorted(scope[0]) == wanted]
+        if not found:
+            raise ModelError(f"fixed has {item!r}, which is neither a factor's place nor its scope")
+        held.update(found)
+    members: dict[str, list[int]] = {}  # single tables of one shape are fitted as one array
+    for i, (factor, at) in enumerate(parts):
+        shape = [variable.size for variable in factor.variables]
+        if at.size:
+            members.setdefault(f"{shape, i in held, max(i + 1 - len(scopes), 0)}", []).append(i)
+    features = {}
+    for name, chosen in members.items():
+        logs = np.array([parts[i][0].to(LogSumExp).values for i in chosen], float)
+        stacked, places = chosen[0] >= len(scopes), np.vstack([parts[i][1] for i in chosen])
+        tied = stacked and not parts[chosen[0]][0].batch_shape
+        features[name] = Features(places, logs[0] if stacked else logs, tied=tied)
+
+    def restore(crf: CRF) -> MarkovNet:
+        factors = [factor for factor, _ in parts]
+        for name, chosen in members.items():
+            logs = crf.features[name].weights
+            for i, table in zip(chosen, [logs] if chosen[0] >= len(scopes) else logs, strict=True):
+                if i not in held:
+                    factors[i] = wrap(factors[i].variables, table, LogSumExp).to(
+                        factors[i].semiring
+                    )
+        stacks = zip(factors[len(scopes) :], (stack.scopes for stack in net.stacks), strict=True)
+        return MarkovNet(factors[: len(scopes)], variables, stacks)
+
+    return CRF(variables, features), [k for k, v in members.items() if v[0] in held], restore
+
+
+def _by_name(crf: CRF, given: Mapping[str, Any], what: str, otherwise: Any) -> list[Any]:
+    if unknown := [name for name in given if name not in list(crf.features)]:
+        raise ModelError(f"{what} has {unknown[0]!r}, and the features are {listing(crf.features)}")
+    return [given.get(name, otherwise) for name in crf.features]
+
+
+def _free(crf: CRF, fixed: Any) -> list[set[str]]:
+    if not isinstance(fixed, Mapping):
+        fixed = dict.fromkeys(as_names([fixed]), PARTS)
+    held = [set(as_names([parts])) for parts in _by_name(crf, fixed, "fixed", ())]
+    if unknown := set().union(*held).difference(PARTS):
+        raise ModelError(f"features have no parameter {unknown.pop()!r}, only {listing(PARTS)}")
+    return [set(PARTS) - parts for parts in held]
+
+
+def _ridges(crf: CRF, prior: Any) -> list[float]:
+    each = _by_name(crf, prior, "prior", None) if isinstance(prior, Mapping) else [prior]
+    if wrong := [item for item in each if not isinstance(item, L2 | None)]:
+        raise ModelError(f"the prior of an undirected model is L2(strength), not {wrong[0]!r}")
+    return [item.strength if item else 0.0 for item in each] * (len(crf.terms) // len(each))
+
+
+class _Weigher(Encoder):
+    def __init__(self, dynamic: bool) -> None:
+        self.dynamic, self.weigh = dynamic, self._weigh
+
+
+def _read(crf: CRF, data: Any, weights: Any) -> tuple[Records, Array]:
+    """Encode data or all of its chunks, and return each case's weight."""
+    data = data() if callable(data) else data
+    chunks = [data] if is_table(data) or not np.iterable(data) else data
+    tables = [
+        t for chunk in chunks for t in (chunk if isinstance(chunk, list | tuple) else [chunk])
+    ]
+    records = crf.encode(tables[0] if len(tables) == 1 else tables)
+    lengths = records.lengths.tolist() if crf.sequential else [len(records.lengths)]
+    if len(tables) > len(lengths) and isinstance(weights, str):
+        lengths = [len(crf.encode(table).lengths) for table in tables]
+    of_steps = _Weigher(crf.sequential).weigh(weights, tables, lengths)
+    return records, np.append(of_steps, 0.0)[records.starts]
+
+
+def _count(groups: Iterable[Group]) -> int:
+    """Count the free parameters. An interaction that several tables can hold counts once."""
+    total, interactions = 0, dict[Any, int]()
+    for group in (group for group in groups if group.free):
+        term = group.term
+        sizes = [1, *(v.dim or v.size - ("weights" in group.free) for v in term.sources)]
+        columns = [j for j in range(len(sizes)) if PARTS[j > 0] in group.free]
+        if term.features.basis is not None:
+            total += term.forbidden.size * sum(sizes[j] for j in columns)
+            continue
+        total -= int(term.forbidden.sum()) * sum(sizes[j] for j in columns)
+        scopes, sets = 2 * term.scopes + term.lags, len(term.parameters)
+        inputs = np.column_stack([np.full(len(scopes), -1), 2 * term.inputs + term.input_lags])
+        for j, axes in itertools.product(columns, _subsets(len(term.shape))):
+            rows = np.column_stack([np.sort(scopes[:, axes]), inputs[:, j]]).reshape(sets, -1)
+            cells = sizes[j] * int(np.prod([term.shape[axis] - 1 for axis in axes]))
+            interactions.update({(len(axes), term.features.step, r.tobytes()): cells for r in rows})
+    return max(0, total + sum(interactions.values()))
+
+
+@functools.cache
+def _subsets(n: int) -> list[list[int]]:
+    return [list(s) for k in range(n) for s in itertools.combinations(range(n), k + 1)]
