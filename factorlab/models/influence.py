@@ -1,5 +1,6 @@
 """Influence diagrams: Bayesian networks with decisions and utilities."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -8,6 +9,7 @@ from factorlab.algebra.factor import Factor, as_names, wrap
 from factorlab.algebra.variable import Variable, look_up
 from factorlab.cpds.base import CPD, States, parameter
 from factorlab.cpds.input import Input
+from factorlab.cpds.tabular import Tabular
 from factorlab.errors import ModelError, listing
 from factorlab.models.bayes_net import BayesNet
 from factorlab.models.model import Names, Node, check_parents
@@ -24,7 +26,6 @@ class InfluenceDiagram(Shown):
 
     Examples
     --------
-    >>> from factorlab import Tabular
     >>> diagram = InfluenceDiagram()
     >>> diagram.add("Rain", Tabular([0.7, 0.3]), states=["no", "yes"])
     >>> diagram.add_decision("Umbrella", states=["leave", "take"])
@@ -160,6 +161,70 @@ class InfluenceDiagram(Shown):
     def chance_nodes(self) -> list[Node]:
         """Return each chance variable with its parents, its CPD and its factors."""
         return [node for node in self._net.nodes() if self._kinds[node.child.name] == "chance"]
+
+    def nodes(self) -> list[Node]:
+        """Return the `chance_nodes`, and among them each decision as an input without parents."""
+        return self._net.nodes()
+
+    def ancestors(self, names: Names) -> set[str]:
+        """Return the nodes from which arcs lead to any of `names`."""
+        found = {p for parents in look_up(as_names([names]), self._parents) for p in parents}
+        for name in reversed(self._parents):
+            found.update(self._parents[name] if name in found else ())
+        return found
+
+    def informed(self, decisions: Names, variables: Names) -> "InfluenceDiagram":
+        """Return a copy in which some `decisions` also know some `variables`.
+
+        Raises
+        ------
+        ModelError
+            If one of those is a consequence of one of the decisions.
+        """
+        learners, news = as_names([decisions]), as_names([variables])
+        look_up(learners + news, self._parents)
+        sources = self.ancestors(news)
+        for name in learners:
+            if self._kinds[name] != "decision":
+                raise ModelError(f"{name!r} is not among the decisions {listing(self.decisions)}")
+            if name in sources:
+                raise ModelError(f"{name!r} cannot know {listing(news)}, which it influences")
+        before = itertools.takewhile(lambda name: name not in learners, self._parents)
+        early = sources.union(news, before)
+        diagram, leaders = InfluenceDiagram(), dict[str, str]()
+        nodes = {node.child.name: node for node in self.nodes()}
+        for name in sorted(self._parents, key=lambda name: name not in early):
+            parents = list(dict.fromkeys([*self._parents[name], *news * (name in learners)]))
+            if name in self._utilities:
+                diagram.add_utility(name, self._utilities[name].values, parents)
+            elif self._kinds[name] == "decision":
+                diagram.add_decision(name, self.variables[name].states, parents)
+            else:
+                self._add_chance(diagram, nodes[name], leaders)
+        return diagram
+
+    def network(self, policies: Mapping[str, Factor]) -> BayesNet:
+        """Return the Bayesian network in which each decision has a policy as its CPD.
+
+        A policy is a table over some of the decision's parents, and then the decision.
+        """
+        net, leaders = BayesNet(), dict[str, str]()
+        for node in self.nodes():
+            if self._kinds[name := node.child.name] == "chance":
+                self._add_chance(net, node, leaders)
+            else:
+                policy = policies[name]
+                net.add(name, Tabular(policy.values), policy.names[:-1], node.child.states)
+        return net
+
+    def _add_chance(
+        self, model: "BayesNet | InfluenceDiagram", node: Node, leaders: dict[str, str]
+    ) -> None:
+        """Add a chance node to another model, tied to the first of its group that is there."""
+        name, states = node.child.name, node.child.states or None
+        leader = leaders.setdefault(self.ties.get(name, name), name)
+        cpd, tie = (node.cpd, None) if leader == name else (None, leader)
+        model.add(name, cpd, self._parents[name], states, tied_to=tie)
 
     def no_forgetting(self) -> "InfluenceDiagram":
         """Return a copy in which each decision also knows all earlier ones, and what they knew.

@@ -1,0 +1,6 @@
+"""Solve influence diagrams, evaluate strategies, and price information."""
+
+from factorlab.inference.decisions.solving import solve, value_of_information
+from factorlab.inference.decisions.strategy import Strategy, evaluate
+
+__all__ = ["Strategy", "evaluate", "solve", "value_of_information"]

@@ -1,0 +1,167 @@
+"""Single policy updating, and the searches built on it. Each row holds one strategy."""
+
+import contextlib
+import graphlib
+import math
+
+import numpy as np
+
+from factorlab.algebra.tables import Results, Scaling, per_table
+from factorlab.aliases import Array
+from factorlab.inference.decisions.proportion import in_proportion
+from factorlab.inference.decisions.relevance import Relevance
+from factorlab.inference.decisions.worth import ALL_PARTS, Part, Worth
+
+TIE = 1e-12  # relative to the gains and losses that are compared
+TREMBLE = 2.0**-60  # reaches every situation, and is lost in the rounding of every sum
+BATCH_CELLS = 1 << 16  # of the policies that an exhaustive search weighs at once
+CELL_WORK, INSTRUCTION_WORK = 30, 5  # besides the arithmetic of a row, in multiply-adds
+MOST_SWEEPS = 1000
+
+
+def update_all(worth: Worth) -> Array | None:
+    """Solve a soluble diagram by updating every policy from each down pass.
+
+    After pass ``k`` the last ``k`` decisions are settled, as in one update at a time, and usually
+    all are after a few. Each decision here sees all utilities, sunk ones too. Returns the policies
+    (cells, 1), or None if those may have drowned a difference.
+    """
+    policies, chosen = worth.uniform(), None
+    actions = np.array(worth.actions, int)
+    counts = actions.repeat(np.diff(worth.starts) // actions)
+    starts = np.concatenate([[0], counts.cumsum()])
+    places = np.arange(len(policies))[:, None]
+    for _ in worth.actions:
+        results = worth.run(policies, [Part.EXCESS])
+        scores = results.cells[1:]
+        best = per_table(np.maximum, scores, starts).repeat(counts, 0)
+        in_logs = results.scaling is not Scaling.POWERS
+        good = scores >= (best - TIE if in_logs else best * (1 - TIE))
+        last, chosen = chosen, per_table(np.minimum, np.where(good, places, len(places)), starts)
+        if not worth.even:
+            good[chosen] = False
+            if (good & (scores > (-math.inf if in_logs else 0))).any():
+                return None
+        policies[:], policies[chosen] = TREMBLE, 1.0
+        if last is not None and (last == chosen).all():
+            break
+    return np.floor(policies)
+
+
+class Updater:
+    """Improves strategies one decision at a time, for the utilities that it can affect."""
+
+    def __init__(self, worth: Worth, relevance: Relevance) -> None:
+        self.worth, self.relevance = worth, relevance
+
+    def table(self, policies: Array, d: int, groups: int | None = None) -> Array:
+        """View a decision's policy as (situations, actions, rows), or in so many equal groups."""
+        start, stop = self.worth.starts[d : d + 2]
+        groups = groups or (stop - start) // self.worth.actions[d]
+        return policies[start:stop].reshape(groups, -1, policies.shape[1])
+
+    def update(self, policies: Array, d: int) -> bool:
+        """Give decision `d` its best reply to the rest of each row; say whether any changed."""
+        policy, steers = self.table(policies, d), self.relevance.steers[d]
+        parts = ALL_PARTS if steers else [Part.EXCESS] if self.worth.even else ALL_PARTS[:2]
+        results = self.worth.run(policies, parts, self.relevance.affects[d])
+        weights = in_proportion(results, 1 + d, len(policy), len(parts))
+        gain, loss = weights[:, 0], weights[:, 1] if len(parts) > 1 else 0.0
+        rank = 1 + (policy == 1)  # among equals, keep the action that is in force
+        if steers:  # a ratio rises with whatever does better than its present value (Dinkelbach)
+            gains, losses = self._means(results, policies, d)
+            gain, loss = gain + losses * weights[:, 2], loss + gains * weights[:, 2]
+            rank += 2 * (weights[:, 2] > 0)
+        chosen = (_among_best(gain, loss) * rank).argmax(1)
+        new = chosen[:, None] == np.arange(policy.shape[1])[:, None]
+        changed = bool((new != policy).any())
+        policy[:] = new
+        return changed
+
+    def _means(self, results: Results, policies: Array, d: int) -> Array:
+        """Return the expected gain and loss, (2, contexts, rows); NaN for what is impossible."""
+        contexts = self.relevance.contexts[d]
+        weights = in_proportion(results, *((1 + d, contexts) if contexts > 1 else (0, 1)), 3)
+        if contexts > 1:
+            weights = weights * self.table(policies, d, contexts)[:, None]
+        sums = weights.sum(2).swapaxes(0, 1)
+        with np.errstate(invalid="ignore"):
+            return np.asarray(sums[:2] / sums[2])
+
+    def best(self, policies: Array, block: list[int]) -> Array:
+        """Join the first of the best rows in each context into one strategy (cells, 1)."""
+        counted = np.logical_or.reduce(self.relevance.affects[block])
+        results = self.worth.run(policies, ALL_PARTS, counted)
+        gain, loss = self._means(results, policies, block[0])
+        rows = _among_best(gain, loss).argmax(1)
+        joined = policies[:, :1].copy()
+        for d in block:
+            options = self.table(policies, d, len(rows))
+            self.table(joined, d, len(rows))[..., 0] = options[np.arange(len(rows)), :, rows]
+        return joined
+
+    def climb(
+        self, start: Array, block: list[int], restarts: int, rng: "np.random.Generator"
+    ) -> Array:
+        """Update a block, last first, until nothing changes: from `start` and random policies."""
+        policies = start.repeat(restarts, 1)
+        for d in block:
+            others = self.table(policies, d)[..., 1:]
+            others[:] = rng.exponential(size=others.shape) ** 4
+            others /= others.sum(1, keepdims=True)
+        settled = 0
+        for d in block * MOST_SWEEPS:
+            changed = self.update(policies, d)
+            settled = 1 + settled if not changed else 0 if self.relevance.steers[d] else 1
+            if settled == len(block):
+                break
+        return self.best(policies, block)
+
+    def exhaust(self, start: Array, block: list[int], most: int, work: float) -> Array | None:
+        """Try all policies of enough decisions that the rest of a block is soluble.
+
+        Returns None if that takes more than `most` rows, and more than `work` multiply-adds.
+        """
+        program, contexts = self.worth.solver.program, self.relevance.contexts[block[0]]
+        shapes = {d: self.table(start, d).shape for d in block}
+        bits = {d: shape[0] // contexts * math.log2(shape[1]) for d, shape in shapes.items()}
+        rest = self._soluble(sorted(block, key=lambda d: -bits[d]))
+        tried = [d for d in block if d not in rest]
+        row = program.layout.flops + CELL_WORK * len(start) + INSTRUCTION_WORK * len(program.code)
+        allowed = min(max(most, work / row / (3 + 2 * len(rest))), 2.0**62)
+        if sum(bits[d] for d in tried) > math.log2(allowed):
+            return None
+
+        digits = [(d, s) for d in tried for s in range(shapes[d][0] // contexts)]
+        count = math.prod([shapes[d][1] for d, _ in digits])
+        step, best = max(8, BATCH_CELLS // len(start)), start[:, :0]
+        for first in range(0, count, step):
+            codes = np.arange(first, min(first + step, count))
+            policies = start.repeat(len(codes), 1)
+            for d, situation in digits:
+                codes, action = np.divmod(codes, shapes[d][1])
+                table = self.table(policies, d).reshape(contexts, -1, shapes[d][1], len(codes))
+                table[:, situation] = action == np.arange(shapes[d][1])[:, None]
+            for d in rest:
+                self.update(policies, d)
+            best = self.best(np.hstack([best, policies]), block)
+        return best
+
+    def _soluble(self, candidates: list[int]) -> list[int]:
+        """Take each candidate that closes no cycle of reliance; list them in the order to solve."""
+        relies, order = self.relevance.relies, list[int]()
+        for d in candidates:
+            members = [*order, d]
+            graph = {a: [b for b in members if relies[a, b]] for a in members}
+            with contextlib.suppress(graphlib.CycleError):  # one that steers relies on itself
+                order = list(graphlib.TopologicalSorter(graph).static_order())
+        return order
+
+
+def _among_best(gain: Array, loss: Array | float) -> Array:
+    """Say which entries along axis 1 may have the highest ``gain - loss``, but for rounding.
+
+    A NaN never does.
+    """
+    lowest, highest = gain * (1 - TIE) - loss * (1 + TIE), gain - loss
+    return np.asarray(highest >= np.fmax.reduce(lowest, 1, keepdims=True))

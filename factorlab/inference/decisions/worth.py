@@ -1,0 +1,190 @@
+"""Expected utility as a sum of products, so that ordinary programs compute it.
+
+A cell of the expectation semiring is a pair ``(p, p u)``. Here the pair is one more axis, on
+each table of the plan that has a utility beneath it. Where two such tables meet, a constant
+table `PRODUCT` multiplies their pairs. The plan keeps its shape, and the compiled executor, its
+scaling and its fallback to logs all apply. Logs need weights that are not negative, so gains and
+losses run as separate rows.
+
+Expected utility is linear in each policy. So a policy's outside, from the down pass, holds what
+each action adds in each situation.
+"""
+
+import enum
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from factorlab.algebra.contraction import constant_tables
+from factorlab.algebra.factor import Factor, stored
+from factorlab.algebra.semirings import SumProduct, log
+from factorlab.algebra.solver import ExecutorName, Solver
+from factorlab.algebra.tables import Results, Tables
+from factorlab.algebra.variable import Variable
+from factorlab.aliases import STATE, Array, Scope
+from factorlab.inference.decisions.proportion import in_proportion
+from factorlab.planning.limits import Limits, fit
+from factorlab.planning.plan import Plan, Problem
+from factorlab.planning.program import Goal, Request
+from factorlab.planning.search import search
+
+PRODUCT = np.array([[[1.0, 0], [0, 1]], [[0, 1], [0, 0]]])  # (p, a) (q, b) = (p q, p b + a q)
+WORKING_COPIES = 32  # of the policies, in an update
+EVEN = 1e6  # utilities are even if their whole range is within this factor of the smallest
+
+
+class Part(enum.IntEnum):
+    """What a row weighs with the probabilities."""
+
+    CHANCE = 0  # nothing: the probability itself
+    GAIN = 1  # how far each utility is above its centre, the value in its range nearest to zero
+    LOSS = 2  # how far below
+    EXCESS = 3  # how far above its lowest value
+
+
+ALL_PARTS = (Part.GAIN, Part.LOSS, Part.CHANCE)
+
+
+class Worth:
+    """The program that weighs strategies. Policies lie end to end in an array (cells, rows).
+
+    Parameters
+    ----------
+    tables, utilities : list of Factor
+        The chance variables' tables and the utilities, both without observed axes.
+    families : list of tuple of Variable
+        The axes of each policy, of which the last is its decision.
+
+    Attributes
+    ----------
+    starts : list of int
+        Where each policy starts, and where the last ends.
+    centre : float
+        The sum of the utilities' centres.
+    even : bool
+        Whether `Part.EXCESS` alone has the digits to tell actions apart.
+    """
+
+    def __init__(
+        self,
+        tables: list[Factor],
+        utilities: list[Factor],
+        families: Sequence[tuple[Variable, ...]],
+        limits: Limits,
+        executor: ExecutorName,
+    ) -> None:
+        counts = [math.prod([v.size for v in family]) for family in families]
+        self.starts = list(itertools.accumulate(counts, initial=0))
+        limits.require(
+            8 * WORKING_COPIES * min(self.starts[-1], 10**300),
+            "working on the policies",
+            "Let the decisions know less.",
+        )
+        self.actions = [family[-1].size for family in families]
+        self._starts = np.array(self.starts)
+
+        utilities = utilities or [Factor([], 0.0)]
+        scopes = [*(factor.variables for factor in (*tables, *utilities)), *families]
+        number: dict[str, int] = {}
+        inputs = [tuple([number.setdefault(v.name, len(number)) for v in s]) for s in scopes]
+        sizes = {v.name: v.size for scope in scopes for v in scope}
+        problem = Problem(tuple(number), tuple(sizes.values()), tuple(inputs))
+        plan = _with_pairs(search(problem), len(tables), len(utilities))
+        request = Request(Goal.OUTSIDES, varying=len(families), watched=len(families))
+        constants = self._pack(constant_tables(tables, SumProduct), utilities)
+        self.solver = Solver(fit(plan, request, limits), constants, SumProduct, executor)
+        self._switches = slice(len(number), len(number) + len(utilities))
+
+    def _pack(self, tables: Tables, utilities: list[Factor]) -> Tables:
+        """Add each utility's table (P..., part, pair), and a `PRODUCT` for each but one."""
+        arrays = [stored(utility)[0] for utility in utilities]
+        values, counts = np.concatenate(arrays, axis=None), np.array([a.size for a in arrays])
+        ends = counts.cumsum()
+        lows, highs = (f.reduceat(values, ends - counts) for f in (np.minimum, np.maximum))
+        centres = np.minimum(np.maximum(lows, 0.0), highs)
+        centred = values - centres.repeat(counts)
+        self.centre = math.fsum(centres.tolist())
+        smallest = np.abs(centred).min(where=centred != 0, initial=math.inf)
+        self.even = bool(((highs - lows) / EVEN).sum() <= smallest)
+
+        cells = np.empty((len(values) + len(arrays) - 1, len(Part), 2))
+        pairs, cells[len(values) :] = cells[: len(values)], PRODUCT.reshape(len(Part), 2)
+        pairs[:] = 1.0, 0.0
+        pairs[:, Part.GAIN, 1] = np.maximum(centred, 0.0)
+        pairs[:, Part.LOSS, 1] = np.maximum(-centred, 0.0)
+        pairs[:, Part.EXCESS, 1] = values - lows.repeat(counts)
+        ends = np.concatenate([ends, ends[-1] + np.arange(1, len(arrays))])
+        column = (log(cells) if tables.in_logs else cells).reshape(-1, 1)
+        starts = np.concatenate([tables.starts, tables.starts[-1] + PRODUCT.size * ends])
+        return Tables(np.concatenate([tables.cells, column]), starts, tables.in_logs)
+
+    def uniform(self) -> Array:
+        """Return the policies (cells, 1) that take every action equally often."""
+        return np.repeat(np.reciprocal(self.actions, dtype=float), np.diff(self._starts))[:, None]
+
+    def run(self, policies: Array, parts: Sequence[Part], counted: Array | None = None) -> Results:
+        """Return the total and each policy's outside, in a row for each part and strategy.
+
+        `counted` (utilities,) says which utilities take part; by default all do.
+        """
+        rows = np.array(parts, STATE).repeat(policies.shape[1])
+        states = np.zeros((len(self.solver.program.plan.problem.sizes), len(rows)), STATE)
+        states[self._switches] = rows if counted is None else counted[:, None] * rows
+        states[-1] = rows != Part.CHANCE
+        if sliced := self.solver.program.plan.sliced:
+            states[list(sliced)] = -1
+        cells = np.concatenate([policies] * len(parts), 1)
+        return self.solver.run(states, Tables(cells, self._starts, False) if len(cells) else None)
+
+    def expected_utility(self, policies: Array) -> float:
+        """Return that of one strategy (cells, 1), or NaN if the evidence is then impossible."""
+        gain, loss, chance = in_proportion(self.run(policies, ALL_PARTS), 0, 1, 3)[0, :, 0, 0]
+        return self.centre + float(gain - loss) / float(chance) if chance else math.nan
+
+
+def _with_pairs(plan: Plan, first: int, count: int) -> Plan:
+    """Carry pairs up from the `count` inputs from `first` on, which are the utilities.
+
+    New variables follow the old: for each utility an observed switch among its parts, and then the
+    pairs. The last pair is observed too, and selects the probability or the weighted utility.
+    The `PRODUCT` tables are new inputs after the utilities.
+    """
+    problem = plan.problem
+    n, m, stop = len(problem.sizes), len(problem.inputs), first + count
+    last = n + 3 * count - 2
+
+    def axes(pair: int) -> Scope:
+        return () if pair in (-1, last) else (pair,)
+
+    pairs = [-1] * m  # of each old node
+    pairs[first:stop] = range(n + count, n + 2 * count)
+    inputs = [(*problem.inputs[first + u], n + u, n + count + u) for u in range(count)]
+    leaves = [plan.scopes[node] + axes(pairs[node]) for node in range(first, stop)]
+    moved = [*range(stop), *range(stop + count - 1, m + count - 1)]  # each old node's new number
+    steps: list[tuple[int, int]] = []
+    scopes: list[Scope] = []
+    for (a, b), scope in zip(plan.steps, plan.scopes[m:], strict=True):
+        pair, left, right = max(pairs[a], pairs[b]), moved[a], moved[b]
+        if pairs[a] >= 0 and pairs[b] >= 0:
+            small, large = (a, b) if len(plan.scopes[a]) <= len(plan.scopes[b]) else (b, a)
+            pair = n + count + len(inputs)
+            steps.append((moved[small], first + len(inputs)))
+            inputs.append((pairs[small], pairs[large], pair))
+            leaves.append((pairs[small], pairs[large], *axes(pair)))
+            scopes.append((pairs[large], *axes(pair), *plan.scopes[small]))
+            left, right = m + count - 2 + len(steps), moved[large]
+        steps.append((left, right))
+        scopes.append(axes(pair) + scope)
+        pairs.append(pair)
+        moved.append(m + count - 2 + len(steps))
+    paired = Problem(
+        problem.names + ("utility",) * (3 * count - 1),
+        problem.sizes + (len(Part),) * count + (2,) * (2 * count - 1),
+        (*problem.inputs[:first], *inputs, *problem.inputs[stop:]),
+        observed=frozenset([*range(n, n + count), last]),
+    )
+    return Plan(
+        paired, tuple(steps), (*plan.scopes[:first], *leaves, *plan.scopes[stop:m], *scopes)
+    )
