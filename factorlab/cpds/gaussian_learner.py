@@ -17,7 +17,7 @@ from factorlab.cpds.priors import NormalInverseWishart, Prior
 from factorlab.errors import ModelError
 
 ROUNDING = 1e-14  # a deviation this small beside the values is only their rounding
-SINGULAR = 1e-12  # float64 cannot hold a correlation matrix with a smaller eigenvalue
+SINGULAR = 1e-12  # float64 cannot hold a correlation matrix with a smaller pivot
 FLOOR = 1e-6  # of the child's overall variance: where a collapsing covariance is held
 
 
@@ -31,6 +31,8 @@ class GaussianLearner(Learner[Gaussian]):
         super().__init__(cpd, setting)
         (self._shape, self._x), self._d = parent_shape(self.parents), cpd.mean.shape[-1]
         self._form, self._tied = cpd.covariance, cpd.tied
+        if self._form != "full" and not self._x and not (cpd.cov * (1 - np.eye(self._d))).any():
+            self.reads = Reads.VARIANCES
         # The work is done on `_basis @ child`, in which exact relations are single components.
         basis, variances = forms.decorrelate(cpd.cov, "the covariance")
         self._noisy: Any = variances > 0

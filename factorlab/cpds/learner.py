@@ -1,6 +1,6 @@
 """How a CPD learns: the statistics that it can ask for, and what it does with them.
 
-The E step knows no family of CPD. It delivers one of three kinds of statistics, each weighted by
+The E step knows no family of CPD. It delivers one of a few kinds of statistics, each weighted by
 the posterior and by the cases' weights, and added up over the data and over tied nodes.
 """
 
@@ -29,6 +29,7 @@ class Reads(enum.Enum):
 
     COUNTS = "a tuple: for each of `CPD.factors`, the expected counts of its cells"
     MOMENTS = "the `Moments` of the continuous parents and then the child, for each parent state"
+    VARIANCES = "the same, but with zeros for the covariances, which is quicker"
     ROWS = "the `Rows` of the family, for a CPD that has no finite statistics"
 
 

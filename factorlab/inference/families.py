@@ -58,7 +58,9 @@ class Families:
             seen = Seen({}, np.ones(1), scope, counts.reshape(-1, 1))
         else:
             seen = self.posterior(node)
-        return seen.moments(family) if reads is Reads.MOMENTS else [seen.block(family)]
+        if reads is Reads.ROWS:
+            return [seen.block(family)]
+        return seen.moments(family, diagonal=reads is Reads.VARIANCES)
 
     def counts(self, node: Node) -> tuple[Array, ...]:
         """Return the expected counts of each of a node's constant tables."""

@@ -61,7 +61,7 @@ class Seen(NamedTuple):
             sums = np.array([np.bincount(cells, row, size) for row in self._masses()])
         return _arranged(sums, [*self.hidden, *given], scope)
 
-    def moments(self, family: Sequence[Variable]) -> Moments:
+    def moments(self, family: Sequence[Variable], diagonal: bool = False) -> Moments:
         """Return the moments of the continuous variables, for each state of the discrete ones."""
         scope, continuous = [v for v in family if v.discrete], [v for v in family if not v.discrete]
         given, masses = [v for v in scope if v not in self.hidden], self._masses()
@@ -74,7 +74,7 @@ class Seen(NamedTuple):
                 spread = np.zeros((len(masses), m, m))
                 covs = _summed(self.cloud.rows(rows), masses[:, rows])
                 spread[:, places[0][:, None], places[0]] = covs[:, places[1][:, None], places[1]]
-            part = Moments.of(masses[:, rows], points[..., rows], spread)
+            part = Moments.of(masses[:, rows], points[..., rows], spread, diagonal)
             for whole, array in zip(sums, vars(part).values(), strict=True):
                 whole[:, cell] = array
         others = [v for v in self.hidden if v not in scope]
@@ -105,7 +105,9 @@ class Seen(NamedTuple):
         return Block(columns[-1], columns[:-1], masses[configurations, cases], spread)
 
     def _masses(self) -> Array:
-        return self.weights[None] if self.shares is None else self.shares * self.weights
+        if self.shares is None:
+            return self.weights[None]
+        return self.shares if (self.weights == 1).all() else self.shares * self.weights
 
     def _cells(self, given: Sequence[Variable]) -> Array:
         """Return the number of each case's joint state."""

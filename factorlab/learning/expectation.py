@@ -35,7 +35,7 @@ Wanted = Mapping[tuple[int, str], tuple[int, Reads | None]]
 Found = Iterator[tuple[Sequence[Node], int, Families]]  # nodes, their kind, and their posterior
 
 PIECE_CELLS = 1 << 19  # the families of this many cells are held at once
-MESSAGE_BYTES = 1 << 27  # along a longer sequence, messages are stored only now and then
+MESSAGE_BYTES = 1 << 29  # along a longer sequence, messages are stored only now and then
 
 
 class Expectation:
@@ -90,7 +90,7 @@ class Expectation:
             return PIECE // 4
         model = self._engine.snapshot
         cells = sum(map(model.problem.cells, model.problem.inputs))
-        cells += sum(factor.rows.size // factor.rows.shape[-1] for factor in model.gaussians)
+        cells += model.components + sum(4 * factor.log_weights.size for factor in model.gaussians)
         return int(min(max(PIECE_CELLS // max(cells, 1), 512), PIECE // 4))
 
     def __call__(self, batch: Batch) -> tuple[float, tuple[Any, ...]]:

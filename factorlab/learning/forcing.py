@@ -89,7 +89,7 @@ def forcible(model: Directed, forced: Collection[str]) -> Directed:
 
 def unforced(statistics: Any, reads: Reads) -> Any:
     """Keep, of a forcible node's statistics, those of the cases in which it was not forced."""
-    if reads is Reads.MOMENTS:
+    if reads in (Reads.MOMENTS, Reads.VARIANCES):
         return statistics[0]
     if reads is Reads.COUNTS:
         return tuple(counts[0] for counts in statistics)

@@ -1,5 +1,7 @@
 """Turn covariances and precision matrices into rows. Every array may have leading axes."""
 
+import contextlib
+
 import numpy as np
 
 from factorlab.algebra.gaussian import EXACT, PRECISION, B
@@ -36,6 +38,13 @@ def decorrelate(matrix: Array, what: str, scales: Array | None = None) -> tuple[
     if (np.abs(matrix - matrix.mT) > 1e-7 * scales[..., None] * scales[..., None, :]).any():
         raise ModelError(f"{what} must be symmetric")
     rest, transform = (matrix + matrix.mT) / 2, np.broadcast_to(np.eye(n), matrix.shape).copy()
+    with contextlib.suppress(np.linalg.LinAlgError):  # LAPACK will do if no pivot is in doubt
+        lower = np.linalg.cholesky(rest)
+        roots = np.diagonal(lower, axis1=-2, axis2=-1)
+        if (roots > 1e-3 * scales).all():
+            found = unit_inverse(lower / roots[..., None, :])
+            if (roots > 1e-3 * (np.abs(found) @ scales[..., None])[..., 0]).all():
+                return found, roots**2
     pivots = np.zeros(diagonal.shape)
     for k in range(n):
         reach = (np.abs(transform[..., k:, :]) @ scales[..., None])[..., 0]

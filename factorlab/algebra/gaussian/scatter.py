@@ -6,7 +6,8 @@ import numpy as np
 
 from factorlab.aliases import Array
 
-ILL_CONDITIONED = 1e-5  # a scaled scatter with a smaller eigenvalue is found again, by QR
+CANCELLING = 1e-3  # a variance that is a smaller share of its raw moment is found again
+ILL_CONDITIONED = 1e-5  # so is a scaled scatter with a smaller pivot, by QR
 CACHE_CELLS = 1 << 15
 
 
@@ -27,29 +28,41 @@ class Moments:
     root: Array
 
     @classmethod
-    def of(cls, weights: Array, points: Array, spread: Array | None = None) -> "Moments":
+    def of(
+        cls, weights: Array, points: Array, spread: Array | None = None, diagonal: bool = False
+    ) -> "Moments":
         """Sum over cases, from weights (states, cases) and points (states or 1, m, cases).
 
-        `spread` (states, m, m) is the weighted sum of the points' own covariances.
+        `spread` (states, m, m) is the weighted sum of the points' own covariances. With
+        `diagonal`, the scatter is taken as zero between components.
+
+        Each of three methods, from the quickest, passes on the states in which it lost digits.
         """
         states, m = len(weights), points.shape[1]
-        total, scatter = weights.sum(1), np.empty((states, m, m))
-        sums = weights @ points[0].T if len(points) == 1 else (points @ weights[..., None])[..., 0]
-        mean = sums / np.where(total > 0, total, 1.0)[:, None]
+        if len(points) == 1 and (diagonal or 1 < states > m / 4):
+            total, mean, scatter, again = _about_one_centre(weights, points[0], diagonal)
+        else:
+            total, mean, scatter = weights.sum(1), np.zeros((states, m)), np.zeros((states, m, m))
+            again = np.flatnonzero(total)
 
-        def deviations(at: slice | int) -> Array:
-            rows: Array = points[at if len(points) > 1 else 0] - mean[at, :, None]
-            rows *= np.sqrt(weights[at, None])
+        def deviations(at: Array) -> Array:
+            own, shares = points[at] if len(points) > 1 else points, weights[at]
+            mean[at] = (own @ shares[..., None])[..., 0] / total[at, None]
+            rows: Array = own - mean[at, :, None]
+            rows *= np.sqrt(shares[:, None])
             return rows
 
         step = max(1, CACHE_CELLS // max(1, points[0].size))
-        for start in range(0, states, step):
-            rows = deviations(slice(start, start + step))
-            scatter[start : start + step] = rows @ rows.mT
-        root, least = square_root(scatter if spread is None else scatter + spread)
-        for state in np.flatnonzero((least < ILL_CONDITIONED) & (total > 0)).tolist():
+        for start in range(0, len(again), step):
+            rows = deviations(again[start : start + step])
+            scatter[again[start : start + step]] = rows @ rows.mT
+        scatter = scatter if spread is None else scatter + spread
+        if diagonal:
+            return cls(total, mean, np.sqrt(np.maximum(scatter * np.eye(m), 0.0)))
+        root, least = square_root(scatter)
+        for state in np.flatnonzero((least < ILL_CONDITIONED) & (total > 0)):
             own = np.zeros((m, m)) if spread is None else square_root(spread[state])[0]
-            root[state] = triangle(deviations(state).T, own)
+            root[state] = triangle(deviations(state[None])[0].T, own)
         return cls(total, mean, root)
 
     @classmethod
@@ -80,13 +93,41 @@ class Moments:
         return Moments(weight, self.mean.reshape(*shape, m), self.root.reshape(*shape, m, m))
 
 
+def _about_one_centre(weights: Array, points: Array, diagonal: bool) -> tuple[Array, ...]:
+    """Return the weights, means and scatter by one matrix product, and the states in doubt."""
+    (m, n), centre = points.shape, points.mean(1)
+    left, right = np.diag_indices(m) if diagonal else np.triu_indices(m)
+    sums, step = np.zeros((len(weights), 1 + m + len(left))), max(256, CACHE_CELLS // len(left))
+    terms = np.ones((sums.shape[1], min(n, step)))
+    for start in range(0, n, step):
+        block = terms[:, : n - start]
+        x, products = block[1 : 1 + m], block[1 + m :]
+        np.subtract(points[:, start : start + step], centre[:, None], out=x)
+        if diagonal:
+            np.square(x, out=products)
+        for i in range(0 if diagonal else m):
+            np.multiply(x[i], x[i:], out=products[i * (2 * m + 1 - i) // 2 :][: m - i])
+        sums += weights[:, start : start + step] @ block.T
+    total, first, raw = sums[:, 0], sums[:, 1 : 1 + m], sums[:, 1 + m :]
+    shift = first / np.where(total > 0, total, 1.0)[:, None]
+    scatter, centred = np.zeros((len(total), m, m)), raw - first[:, left] * shift[:, right]
+    scatter[:, left, right] = scatter[:, right, left] = centred
+    doubtful = (centred < CANCELLING * raw)[:, left == right].any(1)
+    return total, centre + shift, scatter, np.flatnonzero(doubtful)
+
+
 def square_root(matrix: Array) -> tuple[Array, Array]:
-    """Return r with ``r.T @ r = matrix``, and the least eigenvalue at a diagonal of ones."""
+    """Return r with ``r.T @ r = matrix``, and its least pivot at a diagonal of ones."""
     scales = np.sqrt(np.maximum(np.diagonal(matrix, axis1=-2, axis2=-1), 0.0))
     safe = np.where(scales > 0, scales, 1.0)
-    values, vectors = np.linalg.eigh(matrix / safe[..., None] / safe[..., None, :])
-    root = np.sqrt(np.maximum(values, 0.0))[..., None] * vectors.mT * scales[..., None, :]
-    return root, values.min(-1, initial=1.0)
+    scaled = matrix / safe[..., None] / safe[..., None, :]
+    try:
+        root = np.linalg.cholesky(scaled).mT
+        pivots = np.diagonal(root, axis1=-2, axis2=-1) ** 2
+    except np.linalg.LinAlgError:
+        pivots, vectors = np.linalg.eigh(scaled)
+        root = np.sqrt(np.maximum(pivots, 0.0))[..., None] * vectors.mT
+    return root * scales[..., None, :], pivots.min(-1, initial=1.0)
 
 
 def triangle(*blocks: Array) -> Array:

@@ -208,7 +208,8 @@ class TableSweep(Sweep[Messages]):
     def families(self, weights: Array) -> Iterator[tuple[int, Exact]]:
         """Yield kinds of slice, and the posterior of the families in some of them.
 
-        The sweep must have `Goal.FAMILIES`, and `weights` (steps,) be even along each sequence.
+        The sweep must have `Goal.FAMILIES`, and `weights` (steps,) be positive and even along
+        each sequence.
         """
         carried = None
         for chunk, work in self.passes(smooth=False):
@@ -225,7 +226,7 @@ class TableSweep(Sweep[Messages]):
                 counts, shares = scan.flow(
                     part.states, part.given, work.forwards, chunk.rows[kind], mass
                 )
-                shares = np.divide(shares.T, np.where(own > 0, own, 1.0), order="C")
+                shares = shares.T if (own == 1).all() else shares.T / own
                 ends = np.cumsum(
                     [math.prod(v.size for v in scope) for scope in model.varying], dtype=int
                 )
