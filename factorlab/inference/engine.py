@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from factorlab.algebra.factor import as_names
+from factorlab.algebra.foreign import any_foreign
 from factorlab.algebra.solver import ExecutorName
 from factorlab.algebra.traceback import Scored
 from factorlab.algebra.variable import Variable, look_up
@@ -25,6 +26,15 @@ from factorlab.models.snapshot import Snapshot
 from factorlab.planning.limits import MAX_FLOPS, Limits
 
 TIE = 1e-11  # sums within this relative distance are equal but for rounding
+
+
+def for_numpy(model: Snapshot, soft: Soft | None) -> Soft | None:
+    """Copy any soft evidence that is a JAX or PyTorch array to NumPy."""
+    if soft is None or not any_foreign(soft):
+        return soft
+    from factorlab.models.observations import detached
+
+    return detached(model, soft)
 
 
 class Engine(abc.ABC):
@@ -63,7 +73,7 @@ class Engine(abc.ABC):
         ----------
         evidence : mapping of name to label, or to numbers for a continuous variable, optional
         soft : mapping of name to array_like of shape (states,), optional
-            Likelihoods, multiplied in as given.
+            Likelihoods, multiplied in as given. A `Factor` may hold their logs.
 
         Raises
         ------
@@ -73,6 +83,10 @@ class Engine(abc.ABC):
             If there is no exact answer.
         TooLarge
         """
+        if self.snapshot.foreign or (soft is not None and any_foreign(soft)):
+            from factorlab.inference.foreign import infer
+
+            return infer(self, evidence, soft)
         cases = encode_evidence(self.snapshot, evidence, soft)
         if not self.snapshot.offsets:
             self.prepare(cases)
@@ -87,6 +101,10 @@ class Engine(abc.ABC):
             Labels and numbers, with None or NaN where a cell is missing.
         soft : mapping of name to array_like of shape (states,) or (rows, states), optional
         """
+        if self.snapshot.foreign or any_foreign(soft):
+            from factorlab.inference.foreign import ForeignBatchPosterior, believe_rows
+
+            return ForeignBatchPosterior(*believe_rows(self, data, soft))
         cases, index = encode_data(self.snapshot, data)
         return BatchPosterior(
             self.believe(add_soft(self.snapshot, cases, soft), batched=True), index
@@ -94,6 +112,10 @@ class Engine(abc.ABC):
 
     def log_evidence(self, data: Any) -> Array:
         """Return only the log evidence (rows,) of each row of `data`, and warn of nothing."""
+        if self.snapshot.foreign:
+            from factorlab.inference.foreign import believe_rows
+
+            return believe_rows(self, data, None)[0].totals()
         return self.believe(encode_data(self.snapshot, data)[0], batched=True).totals()
 
     def mpe(self, evidence: Evidence | None = None, soft: Soft | None = None) -> Explanation:
@@ -121,7 +143,7 @@ class Engine(abc.ABC):
         ImpossibleEvidence
         """
         check_count(k, "k", 1)
-        cases = encode_evidence(self.snapshot, evidence, soft)
+        cases = encode_evidence(self.snapshot, evidence, for_numpy(self.snapshot, soft))
         hidden = [v for v in range(len(self.snapshot.shown)) if v not in cases.observed]
         if self.snapshot.offsets:
             return self._explain(cases, hidden, *hybrid_beliefs.explain(self, cases, k))
@@ -137,7 +159,8 @@ class Engine(abc.ABC):
         ImpossibleEvidence
         """
         shown = look_up(as_names([names]), self.snapshot.number)
-        cases, targets = encode_evidence(self.snapshot, evidence, soft), tuple(sorted(shown))
+        cases = encode_evidence(self.snapshot, evidence, for_numpy(self.snapshot, soft))
+        targets = tuple(sorted(shown))
         if self.snapshot.offsets:
             return self._explain(cases, shown, hybrid_beliefs.explain_some(self, cases, targets))[0]
         return self._explain(cases, shown, self.solve_marginal_map(cases, targets))[0]

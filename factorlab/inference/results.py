@@ -72,7 +72,7 @@ class Posterior(Shown):
         result is a `Mixture`, with a `mean` and a `cov`.
         """
         totals, factor = self._beliefs.joint(names)
-        self._require(totals[0] > -math.inf)
+        self._require(totals[0] != -math.inf)
         return factor
 
     def marginals(self) -> dict[str, Factor]:
@@ -81,7 +81,7 @@ class Posterior(Shown):
         A continuous leaf that is not Gaussian has no exact one, and is left out.
         """
         marginals = self._beliefs.marginals()
-        self._require(self.log_evidence > -math.inf)
+        self._require(self.log_evidence != -math.inf)
         return marginals
 
     def sample(self, n: int, seed: Seed = None) -> "pd.DataFrame":
@@ -107,8 +107,8 @@ class Posterior(Shown):
         For continuous variables it is the differential entropy, and they must not be a mixture.
         """
         if as_names(names):
-            return _entropy_of(self.marginal(*names))
-        self._require(self.log_evidence > -math.inf)
+            return self._entropy_of(self.marginal(*names))
+        self._require(self.log_evidence != -math.inf)
         return self._beliefs.entropy()
 
     def mutual_information(self, first: Names, second: Names, given: Names = ()) -> float:
@@ -119,12 +119,22 @@ class Posterior(Shown):
         joint = self.marginal(*dict.fromkeys(a + b + c))
 
         def h(names: list[str]) -> float:
-            return _entropy_of(joint.marginalize(set(joint.names) - set(names)))
+            return self._entropy_of(joint.marginalize(set(joint.names) - set(names)))
 
-        terms = h(a + c), h(b + c), h(c)
-        if -math.inf in terms:
+        return self._information(h(a + c), h(b + c), h(c), h(a + b + c))
+
+    def _entropy_of(self, factor: Factor) -> float:
+        if all(variable.discrete for variable in factor.variables):
+            return entropy(factor.values)
+        gaussian = GaussianFactor.lift(factor)
+        weights, (_, variances) = gaussian.values, decorrelate(gaussian.cov, "a covariance")
+        spreads = 0.5 * log(2 * math.pi * math.e * variances).sum(-1)
+        return entropy(weights) + float(weights[weights > 0] @ spreads[weights > 0])
+
+    def _information(self, first: float, second: float, given: float, both: float) -> float:
+        if -math.inf in (first, second, given):
             raise ModelError("mutual information needs variables that are not exactly determined")
-        return max(0.0, terms[0] + terms[1] - terms[2] - h(a + b + c))
+        return max(0.0, first + second - given - both)
 
     def _require(self, possible: bool) -> None:
         if not possible:
@@ -143,14 +153,19 @@ class BatchPosterior(Shown):
 
     def __init__(self, beliefs: Beliefs, index: "pd.Index[Any]") -> None:
         self._beliefs, self._index = beliefs, index
-        beliefs.totals().flags.writeable = False
-        if len(rows := index[beliefs.totals() == -np.inf]):
+        totals = self._checked_totals()
+        if totals is not None and len(rows := index[totals == -np.inf]):
             warnings.warn(
                 f"{len(rows):,} of {len(index):,} rows have probability zero, so their marginals "
                 f"are NaN: {listing(rows.tolist())}",
                 RuntimeWarning,
                 stacklevel=3,
             )
+
+    def _checked_totals(self) -> Array | None:
+        """Return the log evidence to look for impossible rows in, if it can be read."""
+        self._beliefs.totals().flags.writeable = False
+        return self._beliefs.totals()
 
     @property
     def exact(self) -> bool:
@@ -198,18 +213,9 @@ def to_frame(marginals: dict[str, Factor], index: Any) -> "pd.DataFrame":
             blocks.append(frame.to_numpy())
         else:
             pairs += [(name, state) for state in factor.variables[0].states]
-            blocks.append(factor.values)
+            blocks.append(factor.detach().values)
     columns = pd.MultiIndex.from_tuples(pairs, names=["variable", "state"])
     return pd.DataFrame(np.hstack(blocks), index, columns)
-
-
-def _entropy_of(factor: Factor) -> float:
-    if all(variable.discrete for variable in factor.variables):
-        return entropy(factor.values)
-    gaussian = GaussianFactor.lift(factor)
-    weights, (_, variances) = gaussian.values, decorrelate(gaussian.cov, "a covariance")
-    spreads = 0.5 * log(2 * math.pi * math.e * variances).sum(-1)
-    return entropy(weights) + float(weights[weights > 0] @ spreads[weights > 0])
 
 
 def entropy(probabilities: Array) -> float:

@@ -1,6 +1,7 @@
 """Tables that are JAX or PyTorch arrays. Only this file is loaded until one is seen."""
 
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,14 @@ def find_foreign(value: Any) -> Any:
         return next((array for array in found if array is not None), None)
     kinds = getattr(jax, "Array", ()), getattr(torch, "Tensor", ())
     return value if isinstance(value, kinds) else None
+
+
+def any_foreign(soft: Any) -> bool:
+    """Say whether a mapping has such an array, or a factor of one, among its values."""
+    if "jax" not in sys.modules and "torch" not in sys.modules:
+        return False
+    values = soft.values() if isinstance(soft, Mapping) else ()
+    return any(getattr(x, "foreign", None) is True or find_foreign(x) is not None for x in values)
 
 
 def table_of(values: Any, semiring: Semiring) -> Any:

@@ -72,6 +72,10 @@ class Cells:
         shape = shape[0] if shape and isinstance(shape[0], tuple) else shape
         return self if shape == self.shape else self.map(lambda part: part.reshape(shape))
 
+    def flat(self, lead: int = 1) -> Self:
+        """Merge all axes after the first `lead`."""
+        return self.reshape(*self.shape[:lead], math.prod(self.shape[lead:]))
+
     def squeeze(self, axes: Sequence[int]) -> Self:
         """Drop axes of length one."""
         return self.reshape(*[n for axis, n in enumerate(self.shape) if axis not in axes])
@@ -173,7 +177,7 @@ class Cells:
     def levelled(self) -> tuple[Self, Any]:
         """Divide each row of plain weights by a power of two, and also return the exponents."""
         (cells,) = self.parts
-        flat = self.library.detach(cells).reshape(len(self), -1)
+        flat = self.library.detach(self.flat().parts[0])
         shifts = exponent(self.xp.max(flat, axis=1))
         scale = power(-shifts).reshape(-1, *[1] * (self.ndim - 1))
         return type(self)(self.semiring, cells * scale), shifts
@@ -277,12 +281,15 @@ class Wide(Cells):
         quick = self.scaled(self.semiring, sums, 0.0, rows + columns)
         return self.library.either(trusted(sums), quick, lambda: self._by_terms(other))  # type: ignore[no-any-return]
 
-    def levelled(self) -> tuple[Self, Any]:
-        """Divide each row by a power of two, to about one at most; also return the exponents."""
-        (mantissas, gauges, exponents), flat = self.parts, self.reshape(len(self), -1)
-        shifts = flat._top(flat.parts[0], 1, 0.0)
-        exponents = exponents - shifts.reshape(-1, *[1] * (self.ndim - 1))
-        return type(self)(self.semiring, mantissas, gauges, exponents), shifts[:, 0]
+    def levelled(self, lead: int = 1) -> tuple[Self, Any]:
+        """Divide each table, after `lead` axes, by the power of two that brings it down to about 1.
+
+        Also return the exponents.
+        """
+        (mantissas, gauges, exponents), flat = self.parts, self.flat(lead)
+        shifts = flat._top(flat.parts[0], lead, 0.0)[..., 0]
+        exponents = exponents - shifts.reshape((*shifts.shape, *[1] * (self.ndim - lead)))
+        return type(self)(self.semiring, mantissas, gauges, exponents), shifts
 
     def plain(self, top: Any = 0.0) -> Any:
         """Return plain weights in units of ``2 ** top``, which none may exceed by much."""

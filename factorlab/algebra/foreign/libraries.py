@@ -27,6 +27,8 @@ class Library:
     #: Whether `fold` and `scan` are one operation each, and not loops in Python.
     has_loops = False
     _untraceable: tuple[type[Exception], ...] = ()
+    #: Whether all flags are true, over the mapped axes of vmap too, so that one branch serves all.
+    _everywhere: Callable[[Any], Any] = staticmethod(np.all)
 
     def detach(self, array: Any) -> Any:
         """Return the same numbers, with no gradient."""
@@ -68,7 +70,7 @@ class Library:
 
     def either(self, flags: Any, quick: Any, careful: Callable[[], Any]) -> Any:
         """Return `quick` if all flags are true, and otherwise ``careful()``."""
-        return quick if self.holds(flags) else careful()
+        return quick if self.holds(self._everywhere(flags)) else careful()
 
     def matmul(self, a: Any, b: Any) -> Any:
         """Multiply stacks of matrices, with two leading axes, in full precision."""
@@ -106,6 +108,19 @@ class _Torch(Library):
 
     def __init__(self) -> None:
         self.xp = importlib.import_module("array_api_compat.torch")
+        self.torch: Any = importlib.import_module("torch")
+
+        def everywhere(flags: Any) -> Any:
+            return rule.apply(flags)
+
+        methods = {
+            "forward": lambda flags: flags.all(),
+            "setup_context": lambda *_: None,
+            "vmap": lambda _, __, flags: (everywhere(flags), None),
+        }
+        statics = {name: staticmethod(method) for name, method in methods.items()}
+        rule: Any = type("Everywhere", (self.torch.autograd.Function,), statics)
+        self._everywhere = everywhere
 
     def detach(self, array: Any) -> Any:
         return array.detach()
@@ -122,10 +137,9 @@ class _Torch(Library):
         return np.asarray(array.cpu().numpy())
 
     def forgetful(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        import torch
         from torch.utils.checkpoint import checkpoint
 
-        if torch._C._are_functorch_transforms_active():  # those refuse checkpoints
+        if self.torch._C._are_functorch_transforms_active():  # those refuse checkpoints
             return function
         return functools.partial(checkpoint, function, use_reentrant=False)
 
@@ -140,9 +154,8 @@ class _Jax(Library):
         self._registered: set[type] = set()
         self._compiled: dict[Any, Callable[..., Any]] = {}
 
-        # Under vmap, a condition that differs between rows would run both branches for all.
-        self._everywhere = self.jax.custom_batching.custom_vmap(lambda flags: flags.all())
-        self._everywhere.def_vmap(lambda _, __, flags: (self._everywhere(flags), False))
+        self._everywhere = rule = self.jax.custom_batching.custom_vmap(lambda flags: flags.all())
+        rule.def_vmap(lambda _, __, flags: (rule(flags), False))
 
     def detach(self, array: Any) -> Any:
         return self.jax.lax.stop_gradient(array)

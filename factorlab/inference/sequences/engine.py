@@ -1,5 +1,6 @@
 """The exact engine for dynamic Bayesian networks."""
 
+import numbers
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from factorlab.algebra.contraction import contract
 from factorlab.algebra.factor import Factor
+from factorlab.algebra.foreign import any_foreign
 from factorlab.algebra.semiring import Semiring
 from factorlab.algebra.semirings import SumProduct
 from factorlab.algebra.solver import ExecutorName, check_executor
@@ -65,6 +67,10 @@ class ForwardBackward:
     ) -> None:
         check_executor(executor)
         self._template = Template(dbn, Limits(memory_limit, max_flops), executor)
+        self._factors = [
+            f for nodes in self._template.nodes for n in nodes for f in n.factors or ()
+        ]
+        self._foreign = any(factor.foreign for factor in self._factors)
 
     def filter(
         self, data: Any, soft: Soft | None = None, log_soft: Soft | None = None
@@ -78,7 +84,7 @@ class ForwardBackward:
         """
         solution, index = self._solve(data, soft, log_soft, smooth=False)
         solution.totals  # noqa: B018 - runs the forward pass, and any refusal
-        return SequencePosterior(solution, index=index)
+        return _classes(solution)[0](solution, index=index)
 
     def smooth(
         self, data: Any, soft: Soft | None = None, log_soft: Soft | None = None
@@ -86,14 +92,27 @@ class ForwardBackward:
         """Return each step's posterior given the whole sequence; see `filter`."""
         solution, index = self._solve(data, soft, log_soft, smooth=True)
         solution.require_determined()
-        return SequencePosterior(solution, index=index)
+        return _classes(solution)[0](solution, index=index)
 
-    def smooth_batch(self, sequences: Iterable[Any]) -> SequenceBatch:
-        """Smooth sequences of any lengths together, and warn once about impossible ones."""
-        cases, bounds = encode_sequences(self._template.slice, sequences)
-        solution = Solution(self._template, cases, bounds, smooth=True)
+    def smooth_batch(
+        self, sequences: Iterable[Any], soft: Soft | None = None, log_soft: Soft | None = None
+    ) -> SequenceBatch:
+        """Smooth sequences of any lengths together, and warn once about impossible ones.
+
+        `soft` and `log_soft` have the steps of all sequences end to end. If they are the only
+        evidence, give each sequence's length in its place.
+        """
+        model = self._template.slice
+        soft = with_logs(model, soft, log_soft)
+        if isinstance(sequences, list | tuple | np.ndarray) and soft:
+            name = next(iter(soft))
+            sequences = [
+                {name: [None] * x} if isinstance(x, numbers.Integral) else x for x in sequences
+            ]
+        cases, bounds = encode_sequences(model, sequences)
+        solution = self._solution(cases, bounds, True, soft)
         solution.require_determined()
-        return SequenceBatch(solution)
+        return _classes(solution)[1](solution)
 
     def predict(self, data: Any, steps: int, inputs: Any = None) -> SequencePosterior:
         """Return the posterior of the `steps` steps after `data`, given their `inputs`.
@@ -112,14 +131,12 @@ class ForwardBackward:
             if name in model.offsets:
                 values[model.offsets[name]] = column.T
         cases = concatenate(model, [past, Cases.of(states, values, model)])
-        solution = Solution(
-            self._template, cases, np.array([0, cases.states.shape[1]]), smooth=False
-        )
+        solution = self._solution(cases, np.array([0, cases.states.shape[1]]), False)
         # Without evidence in these steps, smoothing gives the same, and unrolls only once.
         solution.smooth = bool(also) or not solution.repeats
         solution.skip = past.states.shape[1]
         solution.require_determined()
-        return SequencePosterior(solution, predicted=True)
+        return _classes(solution)[0](solution, predicted=True)
 
     def mpe(self, data: Any, soft: Soft | None = None, log_soft: Soft | None = None) -> Explanation:
         """Find the most probable path: Viterbi's, or the joint mode with continuous variables.
@@ -138,7 +155,7 @@ class ForwardBackward:
     ) -> list[Explanation]:
         """Find the `k` most probable paths, best first; for more than one, by unrolling."""
         check_count(k, "k", 1)
-        solution, model = self._solve(data, soft, log_soft, smooth=True)[0], self._template.slice
+        solution, model = self._with_numpy(data, soft, log_soft), self._template.slice
         explanations = []
         for score, path in solution.best(k):
             columns = enumerate(zip(model.shown, by_variable(model, *path), strict=True))
@@ -158,7 +175,7 @@ class ForwardBackward:
 
         The semiring needs a ``from_weight`` or a ``from_log``.
         """
-        factors = self._solve(data, None, None, smooth=True)[0].factors()
+        factors = self._with_numpy(data, None, None).factors()
         limits, executor = self._template.limits, self._template.executor
         converted = [factor.to(semiring) for factor in factors]
         return contract(
@@ -173,19 +190,51 @@ class ForwardBackward:
 
     def _solve(
         self, data: Any, soft: Soft | None, log_soft: Soft | None, smooth: bool
-    ) -> tuple[Solution, Any]:
+    ) -> tuple[Any, Any]:
         model = self._template.slice
-        soft = with_logs(model, soft, log_soft)
+        soft, traced = with_logs(model, soft, log_soft), {}
         if soft and (data is None or (isinstance(data, dict) and not data)):  # it sets the length
             name, first = next(iter(soft.items()))
             data = {name: [None] * len(first.values if isinstance(first, Factor) else first)}
+        if self._foreign or (soft and any_foreign(soft)):
+            from factorlab.models.observations import untraced
+
+            data, traced = untraced(model, data)
         cases, index = encode_data(model, data)
-        return Solution(
-            self._template, add_soft(model, cases, soft), np.array([0, len(index)]), smooth
-        ), index
+        return self._solution(cases, np.array([0, len(index)]), smooth, soft, traced), index
+
+    def _solution(
+        self,
+        cases: Cases,
+        bounds: Array,
+        smooth: bool,
+        soft: Soft | None = None,
+        traced: Any = None,
+    ) -> Any:
+        template, model = self._template, self._template.slice
+        if not (self._foreign or (soft and any_foreign(soft))):
+            return Solution(template, add_soft(model, cases, soft), bounds, smooth)
+        from factorlab.inference.sequences.foreign import ForeignSolution
+        from factorlab.models.observations import Observations
+
+        seen = Observations(model, self._factors, cases, traced or {}, soft)
+        return ForeignSolution(template, seen, bounds, smooth)
+
+    def _with_numpy(self, data: Any, soft: Soft | None, log_soft: Soft | None) -> Solution:
+        solution = self._solve(data, soft, log_soft, smooth=True)[0]
+        return solution.alone(0)  # type: ignore[no-any-return]
 
     def __repr__(self) -> str:
         return f"<ForwardBackward: {len(self._template.slice.shown):,} variables a slice>"
+
+
+def _classes(solution: Any) -> tuple[type[SequencePosterior], type[SequenceBatch]]:
+    """Return the classes of a solution's results."""
+    if isinstance(solution, Solution):
+        return SequencePosterior, SequenceBatch
+    from factorlab.inference.sequences import foreign
+
+    return foreign.ForeignSequencePosterior, foreign.ForeignSequenceBatch
 
 
 def _labels(states: tuple[Any, ...]) -> Array:

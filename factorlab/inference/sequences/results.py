@@ -61,7 +61,9 @@ class SequencePosterior(Shown):
         self._require_possible()
         joint, lagged = self._solution.named(names)
         start = min(max(self._start, self._head + lagged), self._stop)
-        return select(joint, slice(start, self._stop))
+        return self._select(joint, slice(start, self._stop))
+
+    _select = staticmethod(select)
 
     def marginals(self) -> dict[str, Factor]:
         """Return the posterior at each step of every variable that some step misses."""
@@ -98,8 +100,11 @@ class SequencePosterior(Shown):
         """Return `marginals` with a row for each step, as `BatchPosterior.to_pandas` does."""
         return to_frame(self.marginals(), range(len(self)) if self._index is None else self._index)
 
+    def _is_possible(self) -> bool:
+        return bool(self._solution.totals.item(self._sequence) != -math.inf)
+
     def _require_possible(self) -> None:
-        if self._solution.totals.item(self._sequence) == -math.inf:
+        if not self._is_possible():
             raise ImpossibleEvidence("the sequence has probability zero")
 
     def __len__(self) -> int:
@@ -113,12 +118,19 @@ class SequencePosterior(Shown):
 class SequenceBatch(Shown, Sequence[SequencePosterior]):
     """The posteriors of several sequences, which were computed together."""
 
+    _member = SequencePosterior
+
     def __init__(self, solution: Solution) -> None:
-        self._solution = solution
-        solution.totals.flags.writeable = False
-        if len(impossible := np.flatnonzero(solution.totals == -np.inf)):
-            message = f"these sequences have probability zero: {listing(impossible.tolist())}"
+        self._solution, totals = solution, self._checked_totals(solution)
+        self._impossible = [] if totals is None else np.flatnonzero(totals == -np.inf).tolist()
+        if self._impossible:
+            message = f"these sequences have probability zero: {listing(self._impossible)}"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
+
+    def _checked_totals(self, solution: Any) -> Array | None:
+        """Return the log evidence to look for impossible sequences in, if it can be read."""
+        solution.totals.flags.writeable = False
+        return solution.totals  # type: ignore[no-any-return]
 
     @property
     def log_evidence(self) -> Array:
@@ -135,8 +147,8 @@ class SequenceBatch(Shown, Sequence[SequencePosterior]):
         """
         template = self._solution.template
         look_up(as_names(names), template.slice.number)
-        if self.log_evidence.min(initial=0) == -np.inf:
-            raise ImpossibleEvidence(f"sequence {self.log_evidence.argmin()} has probability zero")
+        if self._impossible:
+            raise ImpossibleEvidence(f"sequence {self._impossible[0]} has probability zero")
         return self._solution.named(names)[0]
 
     @overload
@@ -146,11 +158,11 @@ class SequenceBatch(Shown, Sequence[SequencePosterior]):
     def __getitem__(self, index: int | slice) -> SequencePosterior | list[SequencePosterior]:
         chosen = range(len(self))[index]
         if isinstance(chosen, range):
-            return [SequencePosterior(self._solution, i) for i in chosen]
-        return SequencePosterior(self._solution, chosen)
+            return [self._member(self._solution, i) for i in chosen]
+        return self._member(self._solution, chosen)
 
     def __iter__(self) -> Iterator[SequencePosterior]:
-        return map(SequencePosterior, itertools.repeat(self._solution), range(len(self)))
+        return map(self._member, itertools.repeat(self._solution), range(len(self)))
 
     def __len__(self) -> int:
         return len(self._solution.bounds) - 1
