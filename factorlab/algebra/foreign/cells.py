@@ -90,7 +90,7 @@ class Cells:
 
     def unstack(self) -> list[Self]:
         """Split along the first axis."""
-        rows = zip(*map(self.xp.unstack, self.parts), strict=True)
+        rows = zip(*self.parts, strict=True)
         return [type(self)(self.semiring, *parts) for parts in rows]
 
     def indicator(self, flags: Any) -> "Cells":
@@ -132,11 +132,12 @@ class Cells:
         if add in _REDUCTIONS:
             total = getattr(self.xp, _REDUCTIONS[add])(cells, axis=axis, keepdims=True)
             return Cells(self.semiring, total)
-        cells = self.xp.moveaxis(cells, axis, 0)
-        while half := len(cells) // 2:
-            pairs = self._function(add)(cells[:half], cells[half : 2 * half])
-            cells = self.xp.concat([pairs, cells[2 * half :]])
-        return Cells(self.semiring, self.xp.moveaxis(cells, 0, axis))
+        before = (slice(None),) * axis
+        while half := cells.shape[axis] // 2:
+            spans = slice(half), slice(half, 2 * half), slice(2 * half, None)
+            a, b, rest = (cells[(*before, span)] for span in spans)
+            cells = self.xp.concat([self._function(add)(a, b), rest], axis=axis)
+        return Cells(self.semiring, cells)
 
     def __add__(self, other: "Cells") -> "Cells":
         return self[None].join(other[None]).sum(0)[0]

@@ -113,7 +113,7 @@ class _Torch(Library):
         def everywhere(flags: Any) -> Any:
             return rule.apply(flags)
 
-        methods = {
+        methods: dict[str, Any] = {
             "forward": lambda flags: flags.all(),
             "setup_context": lambda *_: None,
             "vmap": lambda _, __, flags: (everywhere(flags), None),

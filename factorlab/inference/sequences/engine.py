@@ -192,7 +192,7 @@ class ForwardBackward:
         self, data: Any, soft: Soft | None, log_soft: Soft | None, smooth: bool
     ) -> tuple[Any, Any]:
         model = self._template.slice
-        soft, traced = with_logs(model, soft, log_soft), {}
+        soft, traced = with_logs(model, soft, log_soft), None
         if soft and (data is None or (isinstance(data, dict) and not data)):  # it sets the length
             name, first = next(iter(soft.items()))
             data = {name: [None] * len(first.values if isinstance(first, Factor) else first)}
