@@ -34,7 +34,7 @@ from factorlab.planning.reuse import reusing
 Wanted = Mapping[tuple[int, str], tuple[int, Reads | None]]
 Found = Iterator[tuple[Sequence[Node], int, Families]]  # nodes, their kind, and their posterior
 
-PIECE_CELLS = 1 << 19  # the families of this many cells are held at once
+PIECE_CELLS = 1 << 20  # the families of this many cells are held at once
 MESSAGE_BYTES = 1 << 29  # along a longer sequence, messages are stored only now and then
 
 

@@ -128,7 +128,10 @@ def fit(
         source, stream = _peek(source)
     if not source.summary.weight > 0:
         raise EvidenceError("the data has no rows, or none of positive weight")
-    task = Task(model, slots, encode.layout, source, source.summary, prior, engine)
+    summary = source.summary
+    if stream is not None:  # later rows may have gaps anywhere
+        summary = dataclasses.replace(summary, always=np.zeros_like(summary.always))
+    task = Task(model, slots, encode.layout, source, summary, prior, engine)
     run = _Run(task, method, max_iter, tol, callback, stream)
     first, *others = np.random.default_rng(seed).spawn(restarts + 1)
     starts = [(init == "data", first), *((True, rng) for rng in others[1:])]

@@ -123,7 +123,7 @@ def stepwise(training: Training, batches: Iterable[Batch]) -> None:
                 "it cannot be fitted online; fix it, or give a source that can be read again"
             )
     average: Any = None
-    training.closed, training.cases, total = False, 0.0, 0.0
+    training.cases = total = 0.0
     for number, batch in enumerate(progress(batches, "Online EM"), 1):
         summary = Summary.of(batch)
         training.task = dataclasses.replace(task, source=Stored(batch), summary=summary)
