@@ -1,0 +1,1 @@
+"""Approximate filtering and smoothing, for dynamic networks whose exact messages are too large."""
