@@ -1,7 +1,7 @@
 """Run independent jobs here, or on a Dask cluster."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from factorlab.errors import ModelError
@@ -36,14 +36,94 @@ def spread(
     return gather(client, [client.submit(_call, shared, send(client, item)) for item in items])
 
 
-def send(client: Any, value: Any) -> Any:
+def is_dask(data: Any) -> bool:
+    """Say whether `data` is a Dask DataFrame or bag."""
+    return hasattr(type(data), "to_delayed") and hasattr(type(data), "map_partitions")
+
+
+def capacity(client: Any) -> tuple[int, float | None]:
+    """Count the cluster's threads, and the bytes that any one of them may use, if that is known."""
+    check_client(client)
+    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    shares = [w["memory_limit"] / w["nthreads"] / 2 for w in workers if w["memory_limit"]]
+    return sum(w["nthreads"] for w in workers) or 1, min(shares, default=None)
+
+
+class Partitions:
+    """Parts of some data that stay on the workers. What a dead worker held is made again.
+
+    Parameters
+    ----------
+    client : dask.distributed.Client
+    parts : Dask DataFrame or bag, or a list of local objects
+    encode : callable
+        Turns a part and its number into what is kept.
+    """
+
+    def __init__(self, client: Any, parts: Any, encode: Callable[[Any, int], Any]) -> None:
+        self._client, shared = client, send(client, encode)
+        if is_dask(parts):
+            raw = client.compute(parts.to_delayed())
+        else:
+            raw = [send(client, part) for part in parts]
+        self._futures = [client.submit(_call, shared, part, i) for i, part in enumerate(raw)]
+
+    def __len__(self) -> int:
+        return len(self._futures)
+
+    def fetch(self, number: int) -> Any:
+        """Bring one part here."""
+        return self._futures[number].result()
+
+    def map(self, function: Callable[[Any, Any], Result], items: Sequence[Any]) -> list[Result]:
+        """Return ``function(part, item)`` for each part, in order."""
+        client, tasks = self._client, {}
+        for worker, queues in self._queues().items():
+            # A thread's tasks wait for each other, or Dask would move data to idle workers.
+            place = {"workers": worker and [worker], "allow_other_workers": bool(worker)}
+            shared = send(client, function, **place)
+            for queue in queues:
+                last = None
+                for i in queue:
+                    arguments = last, shared, self._futures[i], items[i]
+                    tasks[i] = last = client.submit(_after, *arguments, pure=False, **place)
+        return gather(client, [tasks[i] for i in range(len(tasks))])
+
+    def _queues(self) -> dict[str | None, list[list[int]]]:
+        """Give each worker an even share of the parts, of its own if it can; a list a thread."""
+        from distributed import wait
+
+        with self._client.as_current():
+            wait(self._futures)
+        threads, holders = self._client.nthreads(), self._client.who_has(self._futures)
+        if not threads:
+            return {None: [[i] for i in range(len(self))]}
+        shares: dict[str, list[int]] = {worker: [] for worker in sorted(threads)}
+        most, spare = -(-len(self) // sum(threads.values())), []
+
+        def load(worker: str) -> int:
+            return len(shares[worker]) // int(threads[worker])
+
+        for i, future in enumerate(self._futures):
+            near = [
+                w for w in sorted(holders.get(future.key, ())) if w in shares and load(w) < most
+            ]
+            (shares[min(near, key=load)] if near else spare).append(i)
+        for i in spare:
+            shares[min(shares, key=load)].append(i)
+        return {
+            w: [own[t :: threads[w]] for t in range(threads[w])] for w, own in shares.items() if own
+        }
+
+
+def send(client: Any, value: Any, **place: Any) -> Any:
     """Return a future of `value`. Unlike scattered data, it outlives the workers that hold it."""
     check_client(client)
     import dask
 
     # Dask would search a bare container for tasks and keys.
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
-        return client.submit(functools.partial(_same, value), pure=False)
+        return client.submit(functools.partial(_same, value), pure=False, **place)
 
 
 def gather(client: Any, futures: list[Any]) -> list[Any]:
@@ -65,5 +145,9 @@ def _same(value: Any) -> Any:
     return value
 
 
-def _call(function: Callable[[Any], Any], item: Any) -> Any:
-    return function(item)
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
+
+
+def _after(_: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+    return _call(function, *arguments)

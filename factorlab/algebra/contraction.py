@@ -30,6 +30,7 @@ from factorlab.algebra.tables import Results, Tables
 from factorlab.algebra.variable import Variable, collect, look_up
 from factorlab.aliases import STATE, Array
 from factorlab.errors import ModelError, RangeError
+from factorlab.parallel import capacity
 from factorlab.planning.limits import ALWAYS_FITS, MAX_FLOPS, Limits, fit
 from factorlab.planning.plan import Problem
 from factorlab.planning.program import Goal, Program, Request
@@ -44,6 +45,7 @@ def contract(
     optimize: Optimize = "auto",
     executor: ExecutorName = "auto",
     max_flops: float = MAX_FLOPS,
+    client: Any = None,
 ) -> Factor:
     """Multiply factors and sum out all variables but `keep`, without building their product.
 
@@ -55,6 +57,9 @@ def contract(
     memory_limit, optimize, max_flops
         As for `factorlab.plan`.
     executor : {"auto", "array", "compiled"}
+    client : dask.distributed.Client, optional
+        Shares out the slices. `memory_limit` is then for each thread of a worker, and by default
+        half of its share of that worker's memory.
 
     Returns
     -------
@@ -67,8 +72,8 @@ def contract(
     >>> contract([Factor([a], [1, 2]), Factor([a, b], [[1, 0], [1, 1]])], keep=["B"]).values
     array([3., 2.])
     """
-    limits = Limits(memory_limit, max_flops)
-    return _solve(listed(factors), as_names([keep]), Goal.TOTAL, limits, optimize, executor)[0]
+    limits, names = _limits(memory_limit, max_flops, client), as_names([keep])
+    return _solve(listed(factors), names, Goal.TOTAL, limits, optimize, executor, client)[0]
 
 
 def marginals(
@@ -78,6 +83,7 @@ def marginals(
     optimize: Optimize = "auto",
     executor: ExecutorName = "auto",
     max_flops: float = MAX_FLOPS,
+    client: Any = None,
 ) -> dict[str, Factor]:
     """Compute ``contract(factors, keep=[name])`` for every variable, in one up and down pass.
 
@@ -88,8 +94,8 @@ def marginals(
     dict of str to Factor
         Unnormalised, in the factors' semiring.
     """
-    limits = Limits(memory_limit, max_flops)
-    results = _solve(listed(factors), [], Goal.MARGINALS, limits, optimize, executor)
+    limits = _limits(memory_limit, max_flops, client)
+    results = _solve(listed(factors), [], Goal.MARGINALS, limits, optimize, executor, client)
     return {factor.names[0]: factor for factor in results[1:]}
 
 
@@ -200,6 +206,12 @@ def constant_tables(factors: Sequence[Factor], semiring: Semiring, dtype: Any = 
     return Tables.of([one, *factors], dtype)
 
 
+def _limits(memory_limit: float | None, max_flops: float, client: Any) -> Limits:
+    if memory_limit is None and client is not None:
+        memory_limit = capacity(client)[1]
+    return Limits(memory_limit, max_flops)
+
+
 def _solve(
     factors: list[Factor],
     keep: list[str],
@@ -207,12 +219,13 @@ def _solve(
     limits: Limits,
     optimize: Optimize,
     executor: ExecutorName,
+    client: Any,
 ) -> list[Factor]:
     check_executor(executor)
     if any(isinstance(factor, Factor) and factor.semiring is Gaussian for factor in factors):
 
         def tables(parts: list[Factor], names: list[str]) -> Factor:
-            return _solve(parts, names, Goal.TOTAL, limits, optimize, executor)[0]
+            return _solve(parts, names, Goal.TOTAL, limits, optimize, executor, client)[0]
 
         keeps = [keep]
         if goal is Goal.MARGINALS:
@@ -222,6 +235,8 @@ def _solve(
     if any(factor.foreign for factor in factors):
         from factorlab.algebra.foreign.factor import contract_foreign
 
+        if client is not None:
+            raise ModelError("client= needs NumPy tables, which Factor.detach gives")
         return contract_foreign(factors, keep, goal, limits, optimize)
     factors, rows = list(one_dtype(factors)), math.prod(batch)
     constants = [factor for factor in factors if not factor.batch_shape]
@@ -254,7 +269,8 @@ def _solve(
         ]
     states = np.zeros((len(variables), rows), STATE)
     states[list(program.plan.sliced)] = -1
-    results = solver.run(states, Tables.of(varying, dtype) if varying else None)
+    given = Tables.of(varying, dtype) if varying else None
+    results = solver.run(states, given) if client is None else solver.run_on(client, states, given)
     return _to_factors(results, scopes, batch, semiring)
 
 

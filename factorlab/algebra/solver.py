@@ -1,8 +1,9 @@
 """Run a program safely: choose the executor, fall back to logs, and loop over slices."""
 
+import functools
 import itertools
 from collections.abc import Iterator
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from factorlab.algebra.semiring import Semiring
 from factorlab.algebra.tables import Results, Scaling, Tables, scaling_of
 from factorlab.aliases import Array
 from factorlab.errors import ModelError
+from factorlab.parallel import capacity, spread
+from factorlab.planning.limits import Limits
 from factorlab.planning.program import Program
 
 ExecutorName: TypeAlias = Literal["auto", "array", "compiled"]
@@ -21,6 +24,7 @@ COMPILED_UFUNCS = (np.add, np.multiply, np.maximum, np.minimum, np.logaddexp)
 # What the array executor takes, in seconds.
 INSTRUCTION_TIME, FLOP_TIME = 3e-5, 2e-9
 MATRIX_REUSE = 100  # with this many multiply-adds a cell, BLAS beats our own loops
+SHARES = 8  # tasks for each thread of a cluster, so that a slow one holds up little
 BATCH_CELLS = 1 << 21  # the array executor works on as many rows at once as fit in this
 
 
@@ -70,6 +74,24 @@ class Solver:
         """Return the program's outputs for each column of `states`, over all slices."""
         if not self.program.plan.sliced:
             return self.run_slice(states, given)
+        return self._sum_slices(states, given, 1, 0)
+
+    def run_on(self, client: Any, states: Array, given: Tables | None) -> Results:
+        """Do what `run` does, on a Dask cluster."""
+        if not self.program.plan.sliced:
+            return spread(functools.partial(self.run_slice, states), [given], client)[0]
+        threads, size = capacity(client)[0], 8 * states.shape[1] * self.program.result_cells
+        count = min(
+            self.program.plan.slices, SHARES * threads, max(1, int(Limits().room() // size))
+        )
+        parts = spread(
+            functools.partial(self._sum_slices, states, given, count), range(count), client
+        )
+        in_logs = parts[0].scaling is Scaling.LOGS
+        add = ((in_logs and self.semiring.in_logs) or self.semiring).add
+        return parts[0]._replace(cells=functools.reduce(add, [part.cells for part in parts]))
+
+    def _sum_slices(self, states: Array, given: Tables | None, shares: int, share: int) -> Results:
         program, rows = self.program, states.shape[1]
         sizes, sliced = program.plan.problem.sizes, program.plan.sliced
         shapes = [[sizes[v] for v in scope] for scope in program.wanted]
@@ -80,7 +102,7 @@ class Solver:
         ):
             semiring = semiring.in_logs or semiring
         totals = semiring.full((starts[-1], rows), semiring.zero, self.constants.cells.dtype)
-        for within, agreeing in self.slices(states):
+        for within, agreeing in self.slices(states, shares, share):
             results = self.run_slice(within, given and given.rows(agreeing))
             cells, _ = (results if semiring is self.semiring else results.in_logs()).unscaled()
             for i, scope in enumerate(program.wanted):
@@ -92,8 +114,13 @@ class Solver:
         scaling = Scaling.NONE if semiring is self.semiring else Scaling.LOGS
         return Results(totals, np.zeros((len(shapes), rows)), starts, scaling)
 
-    def slices(self, states: Array) -> Iterator[tuple[Array, Array]]:
-        """Yield each slice's states, for the rows whose evidence allows it, and those rows."""
+    def slices(
+        self, states: Array, shares: int = 1, share: int = 0
+    ) -> Iterator[tuple[Array, Array]]:
+        """Yield each slice's states, for the rows whose evidence allows it, and those rows.
+
+        Of every `shares` slices, only the one at `share` is taken.
+        """
         plan = self.program.plan
         sliced = list(plan.sliced)
         seen = states[sliced]
@@ -101,7 +128,7 @@ class Solver:
             range(plan.problem.sizes[v]) if row.min() < 0 else np.unique(row).tolist()
             for v, row in zip(sliced, seen, strict=True)
         ]
-        for choice in itertools.product(*options):
+        for choice in itertools.islice(itertools.product(*options), share, None, shares):
             column = np.array(choice, np.int64)[:, None]
             agreeing = np.flatnonzero(((seen < 0) | (seen == column)).all(0))
             if len(agreeing):

@@ -23,6 +23,7 @@ from factorlab.models.data import encode_data
 from factorlab.models.evidence import Cases, Evidence, Soft, add_soft, check_count, encode_evidence
 from factorlab.models.model import Model, Names
 from factorlab.models.snapshot import Snapshot
+from factorlab.parallel import is_dask
 from factorlab.planning.limits import MAX_FLOPS, Limits
 
 TIE = 1e-11  # sums within this relative distance are equal but for rounding
@@ -92,15 +93,25 @@ class Engine(abc.ABC):
             self.prepare(cases)
         return Posterior(self.believe(cases, batched=False))
 
-    def infer_batch(self, data: Any, soft: Soft | None = None) -> BatchPosterior:
+    def infer_batch(
+        self, data: Any, soft: Soft | None = None, *, client: Any = None
+    ) -> BatchPosterior:
         """Condition the model on each row of `data`, and warn once about impossible rows.
 
         Parameters
         ----------
-        data : pandas or Polars DataFrame, or mapping of name to column
+        data : pandas, Polars or Dask DataFrame, or mapping of name to column
             Labels and numbers, with None or NaN where a cell is missing.
         soft : mapping of name to array_like of shape (states,) or (rows, states), optional
+        client : dask.distributed.Client, optional
+            Solves the partitions where they are, and sends back only what is asked for.
         """
+        if client is not None:
+            from factorlab.inference.cluster import ClusterBeliefs
+
+            beliefs = ClusterBeliefs(self, data, soft, client)
+            return BatchPosterior(beliefs, beliefs.index)
+        data = data.compute() if is_dask(data) else data
         if self.snapshot.foreign or any_foreign(soft):
             from factorlab.inference.foreign import ForeignBatchPosterior, believe_rows
 
@@ -112,6 +123,7 @@ class Engine(abc.ABC):
 
     def log_evidence(self, data: Any) -> Array:
         """Return only the log evidence (rows,) of each row of `data`, and warn of nothing."""
+        data = data.compute() if is_dask(data) else data
         if self.snapshot.foreign:
             from factorlab.inference.foreign import believe_rows
 
