@@ -99,7 +99,7 @@ class Partitions:
         if not threads:
             return {None: [[i] for i in range(len(self))]}
         shares: dict[str, list[int]] = {worker: [] for worker in sorted(threads)}
-        most, spare = -(-len(self) // sum(threads.values())), []
+        most, spare = -(-len(self) // sum(threads.values())), list[int]()
 
         def load(worker: str) -> int:
             return len(shares[worker]) // int(threads[worker])
