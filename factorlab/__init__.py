@@ -44,11 +44,11 @@ if TYPE_CHECKING:
     from factorlab.cpds.noisy_or import NoisyOr
     from factorlab.cpds.softmax import Softmax
     from factorlab.cpds.tree import Split, Tree
+    from factorlab.inference.approximate.weighting import LikelihoodWeighting
     from factorlab.inference.enumeration import Enumeration
     from factorlab.inference.quickscore import Quickscore
     from factorlab.inference.sequences.engine import ForwardBackward
     from factorlab.inference.sequences.results import SequencePosterior
-    from factorlab.inference.weighting import LikelihoodWeighting
     from factorlab.models.dbn import DBN, prev
 
 __version__ = "0.1.0"
@@ -123,7 +123,7 @@ _HOMES = {
     "Quickscore": "inference.quickscore",
     "ForwardBackward": "inference.sequences.engine",
     "SequencePosterior": "inference.sequences.results",
-    "LikelihoodWeighting": "inference.weighting",
+    "LikelihoodWeighting": "inference.approximate.weighting",
     "DBN": "models.dbn",
     "prev": "models.dbn",
     "fit": "learning.fitting",

@@ -16,7 +16,7 @@ import factorlab as fl
 from factorlab.cpds.glm import GLM
 from factorlab.cpds.softmax import Softmax
 from factorlab.cpds.tree import Split, Tree
-from factorlab.inference.weighting import LikelihoodWeighting
+from factorlab.inference.approximate.weighting import LikelihoodWeighting
 
 
 def hybrid():
@@ -66,6 +66,16 @@ def test_joints_and_soft_evidence_agree_with_exact_inference():
     assert list(drawn) == list(exact.sample(1))
     assert (drawn["Y"] == 1).all()
     assert (drawn["D"] == "a").mean() == approx(exact.marginal("D")["a"], abs=0.02)
+
+
+def test_each_row_may_miss_other_cells_and_components():
+    data = {"U": [0.5] * 3, "X": [[np.nan, 1], [0.5, np.nan], [np.nan] * 2], "E": [None, 1, 0]}
+    post = LikelihoodWeighting(hybrid(), 50_000, seed=0).infer_batch(data)
+    exact = fl.JunctionTree(hybrid()).infer_batch(data)
+    assert_allclose(post.log_evidence, exact.log_evidence, atol=0.02)
+    for part in ("values", "mean", "cov"):
+        found, expected = (getattr(p.marginal("D", "X"), part) for p in (post, exact))
+        assert_allclose(found, expected, atol=0.04, strict=True)
 
 
 def test_standard_errors_match_the_scatter_over_seeds():
@@ -131,15 +141,15 @@ def test_an_observed_point_mass_is_refused(cpd, parent, value):
 
 def test_other_refusals():
     engine = LikelihoodWeighting(hybrid(), 100, seed=0)
+    rare = network(("A", [], [1 - 1e-9, 1e-9]), ("B", ["A"], np.eye(2)))
     for error, message, attempt in [
         (fl.ModelError, "BayesNet", lambda: LikelihoodWeighting(chain(3))),
         (fl.EvidenceError, "samples", lambda: LikelihoodWeighting(hybrid(), 0)),
         (fl.TooLarge, "samples", lambda: LikelihoodWeighting(hybrid(), 10**15).infer({"U": 0})),
         (fl.EvidenceError, "'U'", engine.infer),
-        (fl.EvidenceError, "components of 'X'", lambda: engine.infer({"U": 0, "X": [1, None]})),
-        (fl.ModelError, "weight zero", lambda: engine.infer({"U": 0, "D": "never"})),
+        (fl.ImpossibleEvidence, "never", engine.infer({"U": 0, "D": "never"}).marginals),
+        (fl.ModelError, "weight zero", lambda: LikelihoodWeighting(rare, 100, 0).infer({"B": 1})),
         (fl.ModelError, "exact engine", lambda: engine.mpe({"U": 0})),
-        (fl.ModelError, "exact engine", lambda: engine.infer_batch({"U": [0]})),
         (fl.ModelError, "exact engine", lambda: engine.infer({"U": 0}).entropy()),
         (fl.ModelError, "components", lambda: engine.infer({"U": 0}).entropy("X")),
     ]:

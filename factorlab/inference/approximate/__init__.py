@@ -1,0 +1,1 @@
+"""Approximate engines for static models."""
