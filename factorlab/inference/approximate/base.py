@@ -46,10 +46,10 @@ class Approximate(Engine):
     def __init__(self, model: Model | Snapshot, memory_limit: float | None, **options: Any) -> None:
         self.stacks: tuple[Stack, ...] = ()
         if isinstance(model, MarkovNet) and all(v.discrete for v in model.variables.values()):
-            model, self.stacks = Snapshot(model.variables.values(), model.singles), model.stacks
+            self.stacks, model = model.stacks, Snapshot(model.variables.values(), model.singles)
         model = Snapshot.of(model)
         super().__init__(tabulated(model) if self.tabulates else model, memory_limit)
-        self._options = options | {"memory_limit": memory_limit}
+        self._options: dict[str, Any] = options | {"memory_limit": memory_limit}
 
     @cached_property
     def graph(self) -> FactorGraph:

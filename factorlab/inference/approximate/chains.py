@@ -46,7 +46,7 @@ class Block:
         self._cells = cells_of(g.starts, fielded), ranges(g.tables[factors], graph.cells[factors])
         self._starts = bounds(np.concatenate([graph.sizes[fielded], graph.cells[factors]]))
         number = {v: i for i, v in enumerate(self.variables.tolist())}
-        scopes = [*fielded[:, None].tolist(), *map(g.scope, factors)]
+        scopes = [*fielded[:, None].tolist(), *map(g.scope, factors.tolist())]
         problem = Problem(
             tuple([engine.snapshot.problem.names[v] for v in number]),
             tuple(graph.sizes[self.variables].tolist()),
@@ -183,7 +183,7 @@ class Sampler:
             _sweeping.choose("auto", 2e-5 * count * len(alone)),
             np.empty(graph.sizes.max(initial=0)),
         )
-        step = 1 if blocks else max(1, UNIFORMS // len(states))
+        step = 1 if blocks else max(1, UNIFORMS // (len(states) + 1))
         for first in range(0, count, step):
             for block, own in zip(blocks, tables, strict=True):
                 states[block.free] = block.draw(own, states, 1, rng)[:, 0]

@@ -151,7 +151,7 @@ class FactorGraph:
 
     def with_cells(self, marked: Array) -> Array:
         """Say for each factor whether any row marks one of its cells, given (rows, cells)."""
-        counts = bounds(marked.any(0))
+        counts = bounds(np.asarray(marked.any(0)))
         return np.asarray(counts[self.tables + self.cells] > counts[self.tables])
 
     def row_bytes(self) -> int:

@@ -37,6 +37,8 @@ class Iterative(Approximate):
     """An engine with a `solve` for tables. Continuous variables are integrated out first."""
 
     advice = "raise max_iter="
+    max_iter: int
+    tol: float
 
     def __init__(
         self,

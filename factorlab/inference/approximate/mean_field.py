@@ -106,8 +106,8 @@ class Parts:
     def _regroup(self, engine: MeanField) -> None:
         graph, g, home = engine.graph, self.wiring, self.home
         for family in graph.families:  # auxiliary variables go with the child, which ends them
-            members = np.unique([v for f in family for v in g.scope(f)])
-            home[members[members >= graph.shown]] = home[members[members < graph.shown].max()]
+            held = np.unique([v for f in family for v in g.scope(f)])
+            home[held[held >= graph.shown]] = home[held[held < graph.shown].max()]
         number: dict[Scope, int] = {(v,): v for v in range(len(home))}
         ends, arities, gather = [], [], [np.empty(0, np.int64)]
         for f in range(len(g.tables)):

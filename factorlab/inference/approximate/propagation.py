@@ -76,6 +76,9 @@ class BeliefPropagation(Iterative):
     """
 
     advice = "try damping=0.5, another schedule=, or a higher max_iter="
+    damping: float
+    schedule: Schedule
+    maximise: bool
 
     def __init__(
         self,
@@ -171,7 +174,7 @@ class BeliefPropagation(Iterative):
         twin = copy.copy(self)
         twin.maximise = maximise
         if maximise and (model := tabulated(self.snapshot)) is not self.snapshot:
-            return BeliefPropagation(model, **self._options | {"semiring": MaxProduct})
+            return BeliefPropagation(model, **dict[str, Any](self._options, semiring=MaxProduct))
         return twin
 
     def pinned(self, given: Given, variables: Array, states: Array) -> Given:

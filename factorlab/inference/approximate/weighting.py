@@ -108,7 +108,7 @@ class Weighted(Samples):
             for v, each in zip(cases.weighted, cells, strict=False):
                 logs += np.take_along_axis(each, self.drawn[model.shown[v].name].reshape(-1, n), 1)
         tops = logs.max(1)
-        for row in np.flatnonzero(tops == -np.inf):
+        for row in np.flatnonzero(tops == -np.inf).tolist():
             if not engine.rules_out(one_row(cases, row, model)):
                 raise ModelError(
                     f"all {n:,} samples{f' of case {row}' * batched} have weight zero, so the "
@@ -125,14 +125,17 @@ class Weighted(Samples):
         """Add the evidence on one node to `logs`, and draw what is missing of its `values`."""
         child, parents = node.child, self.parents(node)
         gaps = values[:, None] < 0 if child.discrete else np.isnan(values)
-        seen, hidden = (~gaps.any(1), gaps.all(1)) if gaps.any() else (slice(None), gaps[:0, 0])
+        seen: Any = slice(None)
+        hidden: Any = gaps[:0, 0]
+        if gaps.any():
+            seen, hidden = ~gaps.any(1), gaps.all(1)
         if not child.discrete:
             self._gaussians(node, parents)
         if len(hidden) and (partly := ~(seen | hidden)).any():
             some = [x[partly] for x in parents]
             densities, values[partly] = self._complete(node, some, values[partly], rng)
             logs[partly] += densities
-        logs[seen] += _log_weights(node, values[seen], [x[seen] for x in parents])
+        logs[seen] += log_weights(node, values[seen], [x[seen] for x in parents])
         if count := int(hidden.sum()):
             if not self.can_draw(node):
                 return
@@ -167,13 +170,14 @@ class Weighted(Samples):
         known = dict(
             zip((*node.parents, node.child), (*parents, np.nan_to_num(values)), strict=True)
         )
-        at = *[np.arange(n) % size for size in factor.batch_shape], *map(known.get, factor.discrete)
-        rows = np.broadcast_to(factor.rows[at], (n, *factor.rows.shape[-2:]))
+        cases = [np.arange(n) % size for size in factor.batch_shape]
+        at: Any = (*cases, *(known[v] for v in factor.discrete))
+        rows: Array = np.broadcast_to(factor.rows[at], (n, *factor.rows.shape[-2:]))
         x, roots = np.hstack([known[v] for v in factor.continuous]), np.sqrt(rows[..., PRECISION:])
         sides = rows[..., B, None] - rows[..., :B] @ x[..., None]
         free = np.concatenate([rows[..., -TAIL - d : B] * gaps[:, None], sides], 2) * roots
         # A standard normal stands in for each observed component, so all samples have one shape.
-        triangle = np.linalg.qr(
+        triangle: Any = np.linalg.qr(
             np.hstack([free, np.eye(d + 1) * np.pad(~gaps, [(0, 0), (0, 1)])[:, None]]), "r"
         )
         noisy = triangle[:, :d, d:] + rng.normal(size=(n, d, 1))
@@ -205,7 +209,8 @@ class Weighted(Samples):
         }
 
 
-def _log_weights(node: Node, value: Array, parents: list[Array]) -> Array:
+def log_weights(node: Node, value: Array, parents: list[Array]) -> Array:
+    """Return a node's `log_prob` (cases,), and refuse a wrong shape, NaN and +inf."""
     with np.errstate(divide="ignore"):
         logs = np.asarray(node.cpd.log_prob(value, parents), float)
     if logs.shape not in ((len(value),), (len(value), 1)) or not (logs < np.inf).all():
