@@ -5,6 +5,7 @@ that of a step that is already compiled.
 """
 
 import logging
+import time
 import warnings
 from functools import partial
 
@@ -34,24 +35,34 @@ def with_gaps(name, rows):
 
 
 def em(_):
+    """pyAgrum passes over the data twice for one iteration, so its time is halved."""
     import pyagrum as gum
+
+    def blurred(table):
+        return (table + 1 / table.shape[-1]) / 2
 
     table = Table("EM, 2,000 rows, 20% missing (ms)", "network", "ours", "pyAgrum", "ratio")
     for name in ("alarm", "hepar2"):
-        frame, start = with_gaps(name, 2000), gum.loadBN(networks.path(name))
-        ours, _ = _ours(networks.model(name), frame, prior=fl.Dirichlet(1))
-        times, found = [], []
+        frame, net, start = (
+            with_gaps(name, 2000),
+            networks.model(name),
+            gum.loadBN(networks.path(name)),
+        )
+        net = net.with_cpds({v: fl.Tabular(blurred(cpd.table)) for v, cpd in net.cpds.items()})
+        for cpt in map(start.cpt, start.names()):
+            cpt.fillWith(blurred(cpt.toarray()).ravel().tolist())
+        ours, _ = _ours(net, frame, prior=fl.Dirichlet(1))
+        times = []
         for threads in (1, 2):
             peer = gum.BNLearner(frame.astype(object).fillna("?"), start, ["?"])
             peer.useEMWithDiffCriterion(1e-300, 0.0).useSmoothingPrior(1).EMsetMaxIter(1)
             peer.setNumberOfThreads(threads)
-            with warnings.catch_warnings(action="ignore"):
-                run = partial(peer.learnParameters, start, False)
-                times.append(_ms(lambda run=run: found.append(run()), warm=False))
-            times[-1] /= peer.EMnbrIterations()
-        root = next(iter(networks.model(name).variables))
-        fit = fl.fit(networks.model(name), frame, fl.Dirichlet(1), max_iter=peer.EMnbrIterations())
-        agree(name, np.abs(fit.model.cpds[root].table - found[-1].cpt(root).toarray()).max(), 1e-5)
+            began = time.perf_counter()
+            found = peer.learnParameters(start, False)
+            times.append(1e3 * (time.perf_counter() - began) / 2)
+        for v, cpd in fl.fit(net, frame, fl.Dirichlet(1), max_iter=1).model.cpds.items():
+            theirs = found.cpt(v).reorganize([v, *reversed(net.parents(v))]).toarray()
+            agree(name, np.abs(cpd.table - theirs).max(), 1e-5)
         table.row(name, ours, min(times), min(times) / ours)
 
 

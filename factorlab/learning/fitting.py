@@ -137,11 +137,8 @@ def fit(
     starts = [(init == "data", first), *((True, rng) for rng in others[1:])]
     best = max(spread(run, starts, client if restarts > 1 else None), key=lambda found: found.merit)
     result = best.fit
-    if best.stalled and (again := run((True, others[0]))).merit > best.merit:
-        note = (
-            f"the start treated two values of {best.stalled!r} alike, which EM cannot undo, so "
-            "another was drawn from the data"
-        )
+    if best.flaw and (again := run((True, others[0]))).merit > best.merit:
+        note = f"{best.flaw}, so another start was drawn from the data"
         result = dataclasses.replace(again.fit, notes=(note, *again.fit.notes))
     for name, floored in result.floored.items():
         warnings.warn(collapse(name, floored), RuntimeWarning, stacklevel=2)
@@ -149,9 +146,9 @@ def fit(
 
 
 class _Outcome(NamedTuple):
-    merit: tuple[bool, float]
+    merit: tuple[float, float]
     fit: Fit
-    stalled: str | None  # a hidden variable whose symmetry was never broken
+    flaw: str  # why another start may do better, if it may
 
 
 @dataclasses.dataclass(frozen=True)
@@ -183,9 +180,14 @@ class _Run:
                 "`fit`; in a notebook, `sys.last_value.fit`."
             )
             raise
-        given = not start[0] and training.trace and self.stream is None
-        stalled = guessing.stalled(training) if given else None
-        return _Outcome(guessing.merit(training), training.result(), stalled)
+        result, flaw = training.result(), ""
+        if training.trace and self.stream is None and self.task.hidden:
+            given = all(a is slot.node.cpd for a, slot in zip(cpds, self.task.slots, strict=True))
+            if not start[0] and (name := guessing.stalled(training)):
+                flaw = f"the start treated two values of {name!r} alike, which EM cannot undo"
+            elif result.floored and not given:
+                flaw = "a covariance collapsed"
+        return _Outcome(guessing.merit(training), result, flaw)
 
 
 def _peek(source: Source) -> tuple[Source, Iterator[Batch]]:

@@ -22,7 +22,9 @@ from factorlab.models.dbn import base
 from factorlab.models.model import Node
 
 SAMPLE = 4000  # rows
-CANDIDATES, TRIAL = 6, 12  # guesses at hidden discrete variables, and EM updates to judge each by
+# For each guess at hidden discrete variables, the steps over which a chain's evidence is averaged.
+WINDOWS = 1, 1, 1, 5, 15, 3
+TRIAL = 12  # EM updates to judge each guess by
 
 
 def drawn(task: Task, everything: bool, rng: "np.random.Generator") -> Sequence[CPD]:
@@ -35,9 +37,8 @@ def drawn(task: Task, everything: bool, rng: "np.random.Generator") -> Sequence[
     sample = task.source.sample(SAMPLE)
     summary = dataclasses.replace(task.summary, weight=float(sample.weights.sum()))
     trial = dataclasses.replace(task, slots=slots, source=Stored(sample), summary=summary)
-    hidden = [v for v in task.model.variables.values() if v.name not in task.ever]
-    if any(v.discrete for v in hidden):
-        guesses = (_guessed(trial, rng, number) for number in range(CANDIDATES))
+    if any(v.discrete for v in task.hidden):
+        guesses = (_guessed(trial, rng, number) for number in range(len(WINDOWS)))
         best = max(guesses, key=functools.partial(_promise, trial))
     else:
         best = _guessed(trial, rng, 0)
@@ -45,18 +46,18 @@ def drawn(task: Task, everything: bool, rng: "np.random.Generator") -> Sequence[
     return [found.get(slot.name, slot.node.cpd) for slot in task.slots]
 
 
-def merit(training: Training) -> tuple[bool, float]:
-    """Rank fits by their objective; but one with a collapsed covariance comes last."""
-    return not any(learner.floors for learner in training.learners), training.point.objective
+def merit(training: Training) -> tuple[float, float]:
+    """Rank fits by their objective; but first by how few covariances collapsed."""
+    return -sum(len(learner.floors) for learner in training.learners), training.point.objective
 
 
-def _promise(task: Task, cpds: Sequence[CPD]) -> tuple[bool, float]:
+def _promise(task: Task, cpds: Sequence[CPD]) -> tuple[float, float]:
     """Judge a start by a short fit, which is not kept: it may rule out what its sample lacks."""
     training = Training(task)
     try:
         training.point = training.at(cpds)
     except ImpossibleEvidence:  # the real fit will name the rows
-        return False, -math.inf
+        return -math.inf, -math.inf
     expectation_maximisation(training, TRIAL, 1e-5)
     return merit(training)
 
@@ -65,7 +66,7 @@ def _guessed(task: Task, rng: "np.random.Generator", number: int) -> Sequence[CP
     """Fit a completion of the task's sample."""
     assert isinstance(task.source, Stored)
     batch = filled(task, task.source.batch, rng)
-    _guess_hidden(task, batch, rng, refine=number % 3 < 2)
+    _guess_hidden(task, batch, rng, number)
     training = Training(dataclasses.replace(task, source=Stored(batch)))
     cpds = [slot.node.cpd for slot in task.slots]
     found = training.expect(cpds, training.wanted, counting=True)[1]
@@ -94,15 +95,16 @@ def filled(task: Task, batch: Batch, rng: "np.random.Generator") -> Batch:
     return batch
 
 
-def _guess_hidden(task: Task, batch: Batch, rng: "np.random.Generator", refine: bool) -> None:
+def _guess_hidden(task: Task, batch: Batch, rng: "np.random.Generator", number: int) -> None:
     """Write into `batch` clusters for hidden discrete variables, and components for the others.
 
     Each is found from what earlier ones left unexplained in its children and their other parents.
+    Guesses of different `number` differ in kind.
     """
     layout, nodes = task.layout, [node for nodes in slices_of(task.model) for node in nodes]
     columns = dict(zip(layout.number, by_variable(layout, batch.states, batch.values), strict=True))
-    waiting = [v for v in layout.shown if v.name not in task.ever]
-    waiting.sort(key=lambda v: not v.discrete)
+    waiting = sorted(task.hidden, key=lambda v: not v.discrete)
+    lasting = {base(v.name) for node in nodes for v in node.parents if v.name != base(v.name)}
     left: dict[str, Array] = {}
     while True:
         unknown = {v.name for v in waiting}
@@ -110,15 +112,14 @@ def _guess_hidden(task: Task, batch: Batch, rng: "np.random.Generator", refine: 
         if (found := next(ready, None)) is None:
             return
         variable, names = found
-        for name in names:
-            if name not in left:
-                left[name] = standardised(columns[name])
+        left = {name: standardised(columns[name]) for name in names if name not in left} | left
         features = np.hstack([left[name] for name in names])
         if variable.discrete:
-            guess, explained = clusters(features, variable.size, rng, refine)
+            window = WINDOWS[number] if variable.name in lasting else 1
+            guess, explained = clusters(features, variable.size, rng, number % 3 < 2, window)
         else:
             guess, explained = components(
-                features, variable.dim or 0, rng, batch.bounds is not None
+                features, variable.dim or 0, rng, variable.name in lasting
             )
         columns[variable.name][:] = guess
         ends = np.cumsum([left[name].shape[1] for name in names])
@@ -127,12 +128,10 @@ def _guess_hidden(task: Task, batch: Batch, rng: "np.random.Generator", refine: 
 
 
 def _informants(variable: Variable, nodes: Sequence[Node], unknown: set[str]) -> list[str]:
-    """List a variable's known children, and their known continuous parents."""
+    """List a variable's known children and, if it is discrete, their known continuous parents."""
     children = [n for n in _children(variable, nodes) if n.child.name not in unknown]
-    beside = [
-        base(v.name) for n in children for v in n.parents if not v.discrete and variable.discrete
-    ]
-    names = dict.fromkeys([*(node.child.name for node in children), *beside])
+    beside = [base(v.name) for n in children for v in n.parents if not v.discrete]
+    names = dict.fromkeys([*(node.child.name for node in children), *beside * variable.discrete])
     return [name for name in names if name not in unknown]
 
 
@@ -149,13 +148,13 @@ def stalled(training: Training) -> str | None:
     EM never leaves such a point. Only children that are being fitted count as a reason.
     """
     task = training.task
-    if not (hidden := [v for v in task.model.variables.values() if v.name not in task.ever]):
+    if not task.hidden:
         return None
     nodes = slices_of(with_cpds(task.model, task.slots, training.point.cpds))[-1]
     head, layout = filled(task, task.summary.head, np.random.default_rng(0)), task.layout
     columns = dict(zip(layout.number, by_variable(layout, head.states, head.values), strict=True))
     learned, n = {name for _, name in training.wanted}, len(head.weights)
-    for variable in hidden:
+    for variable in task.hidden:
         children = _children(variable, nodes)
         if not any(node.child.name in learned for node in children):
             continue

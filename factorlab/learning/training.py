@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from factorlab.algebra.gaussian.factor import GaussianFactor
+from factorlab.algebra.variable import Variable
 from factorlab.cpds.base import CPD, parent_shape
 from factorlab.cpds.learner import Block, Learner, Reads, add
 from factorlab.learning.batch import Batch
@@ -48,6 +49,11 @@ class Task:
             name for name, at in layout.offsets.items() if ever[len(layout.shown) :][at].any()
         }
         return partly | {name for name, v in layout.number.items() if ever[v]}
+
+    @property
+    def hidden(self) -> list[Variable]:
+        """The variables of which no case observes anything."""
+        return [v for v in self.layout.shown if v.name not in self.ever]
 
     def learners(self) -> list[Learner[Any]]:
         """Make a new learner for each slot."""

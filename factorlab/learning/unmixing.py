@@ -22,10 +22,17 @@ def standardised(column: Array) -> Array:
 
 
 def clusters(
-    features: Array, k: int, rng: "np.random.Generator", refine: bool
+    features: Array, k: int, rng: "np.random.Generator", refine: bool, window: int
 ) -> tuple[Array, Array]:
-    """Return each row's cluster and its centre, by greedy k-means++ and, to `refine`, k-means."""
-    squares, n = (features**2).sum(1), len(features)
+    """Return each row's cluster and its centre, by greedy k-means++ and, to `refine`, k-means.
+
+    The rows are first averaged over a `window`, in which a lasting state shows better.
+    """
+    raw, n = features, len(features)
+    features = sum(np.roll(raw, shift - window // 2, 0) for shift in range(window)) / np.float64(
+        window
+    )
+    squares = (features**2).sum(1)
 
     def distances(centres: Array) -> Array:
         return np.asarray(
@@ -47,7 +54,7 @@ def clusters(
         members = labels == np.arange(k)[:, None]
         sizes = members.sum(1)[:, None]
         centres = np.where(sizes > 0, members @ features / np.maximum(sizes, 1), centres)
-    return labels, centres[labels]
+    return labels, (members @ raw / np.maximum(sizes, 1))[labels]
 
 
 def components(
