@@ -5,6 +5,7 @@ it. Callers report the time that they expect to spend without it; past `PATIENCE
 and every kernel is compiled from then on. The estimates are counted work, never a clock.
 """
 
+import contextvars
 import functools
 import os
 import threading
@@ -23,6 +24,9 @@ _lock = threading.RLock()
 _unregistered: list[tuple[Callable[..., Any], dict[str, bool]]] = []
 _spent = 0.0
 
+#: Set while a task of a cluster runs.
+one_thread = contextvars.ContextVar("one_thread", default=False)
+
 
 def worthwhile(seconds: float) -> bool:
     """Add work that is about to be done, and say whether to do it in compiled code."""
@@ -33,6 +37,8 @@ def worthwhile(seconds: float) -> bool:
 
 def cores() -> int:
     """Count the threads to use: those that this process may run on, or NUMBA_NUM_THREADS."""
+    if one_thread.get():
+        return 1
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return int(os.environ.get("NUMBA_NUM_THREADS") or allowed or 1)
 

@@ -65,7 +65,7 @@ class Expectation:
         engine: Callable[[Any], Any] | None = None,
         plans: dict[Any, Any] | None = None,
     ) -> None:
-        self._arguments = model, wanted, slots, forced, engine
+        self._arguments = model, wanted, slots, forced, engine, plans
         self._forced = [name for name in forced if not model.cpds[name].is_input]
         self._model = forcible(model, self._forced) if self._forced else model
         self._wanted, self._slots, self._plans = wanted, slots, {} if plans is None else plans

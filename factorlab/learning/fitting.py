@@ -13,6 +13,7 @@ from factorlab.aliases import Seed
 from factorlab.errors import EvidenceError, ModelError
 from factorlab.learning import guessing, methods
 from factorlab.learning.batch import Batch
+from factorlab.learning.cluster import open_dask
 from factorlab.learning.encoding import Encoder
 from factorlab.learning.report import collapse
 from factorlab.learning.result import Fit
@@ -20,7 +21,7 @@ from factorlab.learning.slots import Directed, Fixed, find_slots
 from factorlab.learning.sources import Source, Stored, open_source
 from factorlab.learning.training import Point, Task, Training
 from factorlab.models.evidence import check_count
-from factorlab.parallel import spread
+from factorlab.parallel import is_dask, spread
 
 Init = Literal["model", "data"]
 Method = Literal["em", "lbfgs", "online"]
@@ -80,7 +81,7 @@ def fit(
     callback : callable, optional
         Is given a `Fit` after each update.
     client : dask.distributed.Client, optional
-        Runs the restarts, or the partitions of a Dask DataFrame.
+        Runs the restarts, or the partitions of a Dask DataFrame; for a DBN, of a bag of sequences.
 
     Raises
     ------
@@ -121,7 +122,11 @@ def fit(
         )
 
     encode, slots = Encoder(model, weights, interventions), find_slots(model, fixed)
-    source, stream = open_source(data, encode, once=method == "online"), None
+    stream = None
+    if is_dask(data):  # the cluster is then busy with the data, so restarts take turns
+        source, client = open_dask(data, encode, client), None
+    else:
+        source = open_source(data, encode, once=method == "online")
     if method == "online":
         if restarts > 1:
             raise ModelError("online EM reads the data once, so it cannot restart")

@@ -19,6 +19,7 @@ from factorlab.learning.result import Fit
 from factorlab.learning.slots import Directed, Slot, make_learners, with_cpds
 from factorlab.learning.sources import Source, Summary
 from factorlab.models.snapshot import Snapshot
+from factorlab.planning.reuse import Plans
 
 T = TypeVar("T")
 
@@ -34,7 +35,7 @@ class Task:
     summary: Summary
     prior: Any = None
     engine: Callable[[Any], Any] | None = None
-    plans: dict[Any, Any] = field(default_factory=dict)
+    plans: Plans = field(default_factory=Plans)
 
     @functools.cached_property
     def always(self) -> set[str]:

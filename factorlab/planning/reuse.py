@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
@@ -12,6 +13,21 @@ R = TypeVar("R")
 MOST_ENTRIES = 20_000
 
 _memory: ContextVar[dict[Any, Any] | None] = ContextVar("plans", default=None)
+
+
+class Plans(dict[Any, Any]):
+    """A memory that pickles by name: its copies in another process are one, and keep plans."""
+
+    def __init__(self, name: bytes | None = None) -> None:
+        self._name = name or os.urandom(16)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _named, (self._name,)
+
+
+@functools.lru_cache(maxsize=4)
+def _named(name: bytes) -> Plans:
+    return Plans(name)
 
 
 @contextlib.contextmanager
