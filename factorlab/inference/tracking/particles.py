@@ -14,6 +14,7 @@ from factorlab.algebra.variable import Variable
 from factorlab.aliases import STATE, Array, Seed
 from factorlab.cpds.base import CPD
 from factorlab.errors import ModelError, RangeError, listing
+from factorlab.inference.approximate.weighting import TOO_FEW
 from factorlab.inference.sequences.slices import FIRST, LATER, Template
 from factorlab.inference.sequences.solution import Path
 from factorlab.inference.tracking import roots
@@ -21,7 +22,6 @@ from factorlab.inference.tracking.base import Approximation, TrackedPosterior, T
 from factorlab.inference.tracking.equations import INTERPRETED_TIME
 from factorlab.inference.tracking.proposal import Particles, Proposal, Values
 from factorlab.inference.tracking.roots import DEGREE, Swarm, make_swarm
-from factorlab.inference.weighting import TOO_FEW
 from factorlab.models.data import by_variable, decode
 from factorlab.models.dbn import DBN, base, prev
 from factorlab.models.evidence import Cases, check_count

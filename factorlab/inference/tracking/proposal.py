@@ -11,6 +11,7 @@ from factorlab.algebra.primitives import at
 from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array
 from factorlab.errors import EvidenceError
+from factorlab.inference.approximate.weighting import log_weights
 from factorlab.inference.sequences.slices import LATER, Template
 from factorlab.inference.tracking import roots
 from factorlab.inference.tracking.equations import (
@@ -34,7 +35,6 @@ from factorlab.inference.tracking.roots import (
     retire,
     triangulate,
 )
-from factorlab.inference.weighting import _log_weights as log_weights
 from factorlab.jit import Kernel
 from factorlab.models.dbn import base, prev, previous
 from factorlab.models.model import Node
