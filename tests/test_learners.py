@@ -298,3 +298,17 @@ def test_a_shared_leaf_is_fitted_once():
     first, second = (leaf.table for leaf in fit.model.cpds["Y"].leaves)
     assert [*first, *second] == pytest.approx([2 / 3, 1 / 3, 0, 0.2, 0.3, 0.5])
     assert any("no data reach 1" in note for note in fit.notes)
+
+
+def test_a_start_beyond_float64_is_only_badly_scaled():
+    data, y = {"X": 1e6 * np.arange(12.0).reshape(6, 2)}, [1, 2, 0, 3, 5, 4]
+    starts = (network(fl.GLM("poisson", [w, w], 0), [X]) for w in (0, 1))
+    calm, wild = (fl.fit(start, data | {"Y": y}, fixed=["X"]) for start in starts)
+    assert wild.log_likelihood == pytest.approx(calm.log_likelihood)
+
+
+def test_an_mlp_through_every_case_is_held_off_collapse():
+    start = network(fl.MLP.random([2, 3, 1], continuous=True, seed=0), [X])
+    with pytest.warns(RuntimeWarning, match="collapsed"):
+        fit = fl.fit(start, {"X": np.eye(3, 2), "Y": [0, 1, 5]}, fixed=["X"])
+    assert fit.model.cpds["Y"].cov.item() == pytest.approx(1e-12 * np.var([0, 1, 5]))

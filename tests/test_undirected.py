@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import factorlab as fl
 from factorlab.learning.likelihood import Likelihood
-from factorlab.models import grounding
+from factorlab.models.fields import steps
 
 A, B, C = fl.Variable("A", ["no", "yes"]), fl.Variable("B", 3), fl.Variable("C", 2)
 Y, H, X, W = fl.Variable("Y", 3), fl.Variable("H", 2), fl.Variable("X", dim=2), fl.Variable("W", 3)
@@ -58,9 +58,9 @@ def sequences(rng, lengths, gaps=0.3):
     ]
 
 
-@pytest.mark.parametrize("stretch", [1.2, 3])
-def test_a_chain_matches_enumeration(stretch, monkeypatch):
-    monkeypatch.setattr(grounding, "STRETCH", stretch)  # 3 pads all to one length
+@pytest.mark.parametrize("cells", [1, 1 << 18])
+def test_a_chain_matches_enumeration(cells, monkeypatch):
+    monkeypatch.setattr(steps, "CHUNK_CELLS", cells)
     rng = np.random.default_rng(0)
     (crf, score), data = tagger(rng), sequences(rng, [3, 1, 2, 3])
     crf = pickle.loads(pickle.dumps(crf))
@@ -237,3 +237,28 @@ def test_bad_fits_are_named():
     data[1]["X"][2, 0] = np.nan
     with pytest.raises(fl.EvidenceError, match="sequence 1 lacks a value of the input 'X'"):
         fl.fit(crf, data)
+
+
+def test_separable_and_unlabelled_data_are_named():
+    crf = fl.CRF([H, X], {"f": fl.Features("H", inputs="X")})
+    data = {"H": [0, 0, 1], "X": [[0, 0], [1, 0], [2, 0]]}
+    assert "separable" in fl.fit(crf, data).notes[0]
+    assert not fl.fit(crf, data, fl.L2(0.1)).notes
+    with pytest.raises(fl.EvidenceError, match="no value of any of the outputs, 'H'"):
+        fl.fit(crf, {"X": data["X"]})
+
+
+def test_an_interrupted_fit_keeps_its_last_step(monkeypatch):
+    net, evaluate, calls = ones([A, B]), Likelihood.__call__, itertools.count()
+
+    def interrupted(self, parameters):
+        if next(calls) == 4:
+            raise KeyboardInterrupt
+        return evaluate(self, parameters)
+
+    monkeypatch.setattr(Likelihood, "__call__", interrupted)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        fl.fit(net, data := {"A": ["no", "no", "yes"], "B": [0, 1, 1]})
+    fit = caught.value.fit
+    assert fit.log_likelihood > fit.log_likelihoods[0]
+    assert fit.log_likelihood == pytest.approx(fl.fit(fit.model, data, max_iter=0).log_likelihood)

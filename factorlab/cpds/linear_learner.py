@@ -23,6 +23,7 @@ from factorlab.errors import ImpossibleEvidence
 Linear = TypeVar("Linear", bound=Softmax | GLM)
 
 STARTING_STEPS = 3
+LOWEST = -1e300  # such a start is only badly scaled, and rules no case out
 MOST_SHAPE = 1e12  # of a gamma whose data have no spread
 
 
@@ -185,10 +186,14 @@ class GLMLearner(LinearLearner[GLM]):
         """Count the free parameters."""
         return super().size(cpd) + self._states * ("shape" in self.free)
 
+    def log_likelihood(self, cpd: GLM, statistics: Rows) -> float:
+        """Return the expected log-likelihood, or `LOWEST` if the weights put it beyond float64."""
+        if (value := super().log_likelihood(cpd, statistics)) == -np.inf:
+            statistics.total(functools.partial(self._check, cpd))
+        return max(value, LOWEST)
+
     def update(self, cpd: GLM, statistics: Rows) -> GLM:
         """Find the top. Only a prior makes the best weights depend on the shape."""
-        if not self._warm:
-            statistics.total(functools.partial(self._check, cpd))
         for _ in range(100):
             before, cpd = cpd.shape, super().update(cpd, statistics)
             if before is None or "shape" not in self.free:

@@ -21,6 +21,7 @@ from factorlab.cpds.regression import random_layer
 STEPS, TOLERANCE = 2000, 1e-5  # of L-BFGS on complete data
 STEPS_IN_EM = 25
 ROUNDS = 4  # of the network and the covariance in turn
+FLOOR = 1e-12  # of the variance of the child: a network can pass through every case
 ODD_UNITS = 5.0  # data this far from mean 0 and deviation 1 may not suit the given weights
 
 
@@ -132,6 +133,7 @@ class MLPLearner(Learner[MLP]):
         self.ridge = (
             self.prior.strength * ("weights" in self.free) if isinstance(self.prior, L2) else 0.0
         )
+        self._floor: Array | None = None
         self._noise, self._complete = None, setting.complete
         if cpd.cov is not None:
             discrete = tuple([parent for parent in self.parents if parent.discrete])
@@ -217,9 +219,20 @@ class MLPLearner(Learner[MLP]):
     def _fit_cov(self, cpd: MLP, statistics: Rows) -> MLP:
         if self._noise is None or "cov" not in self.free:
             return cpd
-        found = self._noise.update(_noise(cpd), self._residuals(cpd, statistics))
-        self.floors, self.slack = self._noise.floors, self.slack + self._noise.slack
-        return cpd.replace(cov=found.cov)
+        if self._floor is None:
+            child = Moments.pooled(summarise(statistics, self.child, self.parents)[1])
+            variances = (child.root**2).sum(0) / (child.weight or 1.0) + 1e-14 * child.mean**2
+            self._floor = FLOOR * np.where(variances > 0, variances, 1.0)
+        found = self._noise.update(_noise(cpd), self._residuals(cpd, statistics)).cov
+        units = np.sqrt(np.outer(self._floor, self._floor))
+        values, axes = np.linalg.eigh(found / units)
+        held = units * (axes * np.maximum(values, 1.0)[..., None, :] @ axes.mT)
+        low = values[..., 0] < 1
+        self.floors = self._noise.floors | {
+            tuple(at): self._floor for at in np.argwhere(low).tolist()
+        }
+        self.slack += math.inf if self.floors else self._noise.slack
+        return cpd.replace(cov=np.where(low[..., None, None], (held + held.mT) / 2, found))
 
     def _residuals(self, cpd: MLP, statistics: Rows) -> Moments:
         def read(block: Block) -> Moments:

@@ -13,7 +13,7 @@ MOST_STEPS = 200
 SETTLED = 1e-12  # the gain that a step promises, where the curvature starts at one
 UNBOUNDED = 1e-7  # with less curvature along the last step, the top is at infinity
 DAMPING = 1e-15
-CHEAP_HESSIAN = 48  # parameters; with more, conjugate gradients solve for a step
+CHEAP_HESSIAN = 16  # parameters; with more, conjugate gradients solve for a step
 
 
 class Part:
@@ -124,7 +124,7 @@ class Problem:
         from scipy.sparse.linalg import LinearOperator, cg
 
         (states, k, r), ridge = self.shape, self._directions @ self._directions.mT
-        if k * r <= CHEAP_HESSIAN or (k == 1 and r <= 2 * CHEAP_HESSIAN):
+        if k * r <= CHEAP_HESSIAN:
             sums = self._parts.total(lambda s, part: part.hessian(points[s]), (k, r, k, r))
             sums += np.einsum("ab,sij->saibj", np.eye(k), ridge)
             values, axes = np.linalg.eigh(sums.reshape(states, k * r, k * r) / self.scale)

@@ -13,7 +13,7 @@ Objective = Callable[[Array], tuple[float, Array]]  # a point's value and gradie
 ROUNDING = 1e-14  # an input that varies by this share of its size is constant
 FLAT = 1e-10  # and inputs that are collinear to within this are so exactly
 WINDOW = 5  # one step of L-BFGS may gain little far from the top, and this many rarely do
-MEMORY = 30
+MEMORY = 20
 
 
 class Frame:

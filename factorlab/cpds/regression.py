@@ -141,9 +141,12 @@ def by_states(index: Index, sizes: Sequence[int]) -> Iterator[tuple[tuple[int, .
 
 
 def log_softmax(scores: Array) -> Array:
-    """Normalise over the last axis, in logs."""
-    shifted = scores - scores.max(-1, keepdims=True)
-    return np.asarray(shifted - np.logaddexp.reduce(shifted, -1, keepdims=True))
+    """Normalise over the last axis, in logs that keep their digits near zero."""
+    logs = scores.T.copy()  # sums along a short last axis are slow
+    logs -= logs.max(0)
+    tops = logs == 0
+    logs -= np.log1p((np.exp(logs) - tops).sum(0) + (tops.sum(0) - 1))
+    return logs.T
 
 
 def require_shape(name: str, what: str, array: Array, axes: str, shape: tuple[int, ...]) -> None:

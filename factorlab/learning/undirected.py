@@ -9,24 +9,26 @@ import numpy as np
 
 from factorlab.algebra.factor import Factor, as_names, wrap
 from factorlab.algebra.gaussian.factor import GaussianFactor
-from factorlab.algebra.gaussian.scatter import Moments
 from factorlab.algebra.semirings import LogSumExp
 from factorlab.algebra.variable import look_up
 from factorlab.aliases import Array, Seed
 from factorlab.cpds.base import parameter
-from factorlab.cpds.optimise import Frame, climb
 from factorlab.cpds.penalty import L2
 from factorlab.errors import EvidenceError, ModelError, listing
+from factorlab.learning.ascent import PARTS, Ascent, Group
 from factorlab.learning.encoding import Encoder, is_table
 from factorlab.learning.likelihood import Likelihood
 from factorlab.learning.result import Fit
-from factorlab.models.features import Features, Term
-from factorlab.models.grounding import Records
+from factorlab.models.fields.features import Features
+from factorlab.models.fields.grounding import Records
 from factorlab.models.log_linear import CRF
 from factorlab.models.markov_net import MarkovNet
-from factorlab.progress import progress
 
-PARTS = ("weights", "slopes")
+CERTAIN = 1e-9  # a loss for each case that only unbounded weights reach
+SEPARABLE = (
+    "the data are separable: the likelihood keeps rising as the weights grow, and they were "
+    "stopped where the gain vanished; prior=L2(...) bounds them"
+)
 
 
 def fit_undirected(
@@ -53,10 +55,12 @@ def fit_undirected(
     records, weights = _read(crf, data, weights)
     if not (n_cases := float(weights @ records.lengths)):
         raise EvidenceError("there are no cases to fit")
+    if not (seen := records.states.max(1) >= 0)[crf.outputs].any():
+        names = [crf.snapshot.shown[v].name for v in crf.outputs]
+        raise EvidenceError(f"the data has no value of any of the outputs, {listing(names)}")
     likelihood = Likelihood(crf, records, weights)
-    seen = records.states.max(1) >= 0
     groups = [
-        Group(term, free, ridge, crf, records, weights.repeat(records.lengths))
+        Group(term, free, ridge, records, weights.repeat(records.lengths))
         for term, free, ridge in zip(crf.terms, _free(crf, fixed), _ridges(crf, prior), strict=True)
     ]
     rng, runs = np.random.default_rng(seed), list[Ascent]()
@@ -68,7 +72,9 @@ def fit_undirected(
             for g, found in zip(groups, best.parameters, strict=True)
         }
         fitted, trace = restore(CRF(crf.variables.values(), features)), parameter(best.trace, "")
-        return Fit(fitted, best.converged, trace[:-1], best.trace[-1], _count(groups), n_cases)
+        figures = trace[:-1], best.trace[-1], _count(groups), n_cases
+        certain = best.objective > max(-CERTAIN * n_cases, best.trace[0] / 2)
+        return Fit(fitted, best.converged, *figures, notes=(SEPARABLE,) * certain)
 
     for attempt in range(restarts if likelihood.has_gaps else 1):  # else there is one maximum
         starts = [group.start(init == "data" or attempt > 0, seen, rng) for group in groups]
@@ -79,118 +85,6 @@ def fit_undirected(
             vars(error)["fit"] = result()
             raise
     return result()
-
-
-class Group:
-    """The free parameters of one term, in coordinates with a curvature of about one."""
-
-    def __init__(
-        self, term: Term, free: set[str], ridge: float, crf: CRF, records: Records, weights: Array
-    ) -> None:
-        from scipy import sparse
-
-        self.term, self.free, self.ridge = term, free - {"slopes" * (not term.sources)}, ridge
-        sets, count, width = term.parameters.shape
-        basis = term.tables(np.eye(count)[None])[0] if term.features.basis is not None else None
-        # Under uniform outputs, this is the variance of each feature, summed over tied scopes.
-        spread = np.full(count, 1 / count) if basis is None else basis.var(0)
-        spread *= len(term.scopes) / sets
-        weights, dense, x = weights * (spread.mean() or 1.0), [0], list[Array]()
-        lone, scales, column = list[int](), list[float](), 1
-        inputs = np.unique(term.inputs, axis=0)
-        pooled = np.tile(weights / len(inputs), len(inputs))
-        for source, places in zip(term.sources, inputs.T, strict=True):
-            columns = range(column, column := column + (source.dim or source.size))
-            if not source.discrete:
-                rows = [crf.snapshot.offsets[crf.snapshot.shown[v].name] for v in places]
-                x += list(np.hstack([records.values[at] for at in rows]))
-                dense += columns
-            elif "slopes" in free:
-                counts = np.bincount(records.states[places].ravel(), pooled, source.size) + ridge
-                lone += itertools.compress(columns, counts)
-                scales += list(counts[counts > 0] ** -0.5)
-        moments = Moments.of(pooled[None], np.reshape(x, (1, len(x), len(pooled))))
-        directions = Frame(moments, ridge, *(part in free for part in PARTS)).directions[0]
-        self._directions: Any = directions[directions.any(1)]
-        if len(dense) < width:
-            unit = sparse.eye_array(width, format="csr")
-            moves = sparse.csr_array(self._directions) @ unit[dense]
-            self._directions = sparse.vstack([moves, unit[lone] * np.c_[scales]], format="csr")
-        curvature = spread / (spread.mean() or 1.0) * weights.sum() + ridge
-        steps = np.sqrt((weights.sum() + ridge) / np.where(curvature > 0, curvature, np.inf))
-        self._steps = (steps * ~term.forbidden).reshape(-1, 1)
-        self.size = sets * count * self._directions.shape[0]
-        self._unit = np.sqrt(weights.sum() + ridge)  # a move of this length adds one to a log
-
-    def start(self, afresh: bool, seen: Array, rng: "np.random.Generator") -> Array:
-        """Return the parameters to start from. Flat tables of hidden variables are drawn."""
-        term, start = self.term, self.term.parameters.copy()
-        if afresh:
-            start[..., :1] *= "weights" not in self.free
-            start[..., 1:] *= "slopes" not in self.free
-        tables = term.tables(start)
-        if term.forbidden.any():
-            tables = np.where(term.forbidden[..., None], tables.max(1, keepdims=True), tables)
-        flat, hidden = ~np.ptp(tables, axis=1).any(1), ~seen[term.scopes].all(1)
-        drawn = flat & (hidden if len(start) > 1 else hidden.any())
-        if not drawn.any():
-            return start
-        spread = self._unit / np.sqrt(max(self._directions.shape[0], 1) * max(term.shape))
-        return np.asarray(
-            start + drawn[:, None, None] * self.move(rng.normal(0, spread, self.size))
-        )
-
-    def move(self, vector: Array) -> Array:
-        """Return the change of the parameters that a vector (size,) stands for."""
-        change = self._steps * vector.reshape(len(self._steps), -1) @ self._directions
-        return np.asarray(change.reshape(self.term.parameters.shape))
-
-    def gradient(self, of_parameters: Array) -> Array:
-        """Carry a gradient back through `move`."""
-        rows = of_parameters.reshape(len(self._steps), -1)
-        return np.asarray(self._steps * (rows @ self._directions.T)).ravel()
-
-
-class Ascent:
-    """One run of L-BFGS.
-
-    Attributes
-    ----------
-    parameters : list of array
-    trace : list of float
-        The log-likelihood at the start, and after each step.
-    objective : float
-    converged : bool
-    """
-
-    def __init__(self, likelihood: Likelihood, groups: list[Group], starts: list[Array]) -> None:
-        self._likelihood, self._groups, self._starts = likelihood, groups, starts
-        self._bounds = np.cumsum([group.size for group in groups])
-        self.trace, self.converged = list[float](), False
-        self._evaluate(np.zeros(self._bounds[-1]))
-        self._keep()
-
-    def run(self, max_iter: int, tol: float) -> None:
-        """Climb from the start."""
-        ticks, origin = progress(range(max_iter), "L-BFGS", max_iter), np.zeros(self._bounds[-1])
-        self.converged = climb(
-            self._evaluate, origin, max_iter, tol, lambda: self._keep(next(ticks))
-        )[1]
-
-    def _evaluate(self, vector: Array) -> tuple[float, Array]:
-        moves = zip(self._groups, self._starts, np.split(vector, self._bounds[:-1]), strict=True)
-        parameters = [start + group.move(part) for group, start, part in moves]
-        value, gradients = self._likelihood(parameters)
-        objective, parts = value, []
-        for group, point, gradient in zip(self._groups, parameters, gradients, strict=True):
-            objective -= group.ridge / 2 * float(np.vdot(point, point)) if group.ridge else 0.0
-            parts.append(group.gradient(gradient - group.ridge * point))
-        self._last = parameters, value, objective
-        return objective, np.concatenate(parts)
-
-    def _keep(self, _: int = 0) -> None:
-        self.parameters, value, self.objective = self._last
-        self.trace.append(value)
 
 
 def _as_crf(net: MarkovNet, fixed: Any, prior: Any) -> tuple[CRF, list[str], Callable[[CRF], Any]]:
@@ -257,6 +151,7 @@ def _free(crf: CRF, fixed: Any) -> list[set[str]]:
 
 
 def _ridges(crf: CRF, prior: Any) -> list[float]:
+    prior = prior[0] if isinstance(prior, list | tuple) and len(prior) == 1 else prior
     each = _by_name(crf, prior, "prior", None) if isinstance(prior, Mapping) else [prior]
     if wrong := [item for item in each if not isinstance(item, L2 | None)]:
         raise ModelError(f"the prior of an undirected model is L2(strength), not {wrong[0]!r}")

@@ -1,6 +1,6 @@
 """Log-linear Markov networks and conditional random fields."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -14,8 +14,10 @@ from factorlab.aliases import Array
 from factorlab.errors import EvidenceError, ImpossibleEvidence, ModelError
 from factorlab.models.data import decode, encode_data, encode_sequences
 from factorlab.models.evidence import encode_evidence
-from factorlab.models.features import Features, Term
-from factorlab.models.grounding import Batch, Records, batches
+from factorlab.models.fields.features import Features, Term
+from factorlab.models.fields.grounding import Passes, Placed, Records
+from factorlab.models.fields.rows import RowPasses
+from factorlab.models.fields.steps import StepPasses, slices
 from factorlab.models.markov_net import MarkovNet
 from factorlab.models.snapshot import Snapshot
 
@@ -107,37 +109,51 @@ class CRF(MarkovNet):
         inputs : mapping of name to value, or the data of one sequence
             Any outputs in it are not used. Those of a sequence are named ``Y@0``, ``Y@1``, ...
         """
+        shown, tables, stacks = self.snapshot.shown, self._tables(), []
         if self.sequential:
             records = self.encode([inputs])
+            steps = range(records.lengths[0])
+            nodes = [
+                Variable(f"{shown[v].name}@{t}", shown[v].states)
+                for t in steps
+                for v in self.outputs
+            ]
+            kinds = [
+                (kind.steps, kind.placed) for kind in slices(self.terms, records, np.arange(1))
+            ]
         else:
-            case = encode_evidence(self.snapshot, inputs, None)
-            records = self._records(case.states, case.values, np.arange(2), range(1))
-        shown, steps = self.snapshot.shown, int(records.lengths[0])
-        nodes = [
-            Variable(f"{shown[v].name}@{t}", shown[v].states) if self.sequential else shown[v]
-            for t in range(steps)
-            for v in self.outputs
-        ]
-        stacks = []
-        for batch in self._batches(records):
-            for placed, logs in zip(batch.placed, batch.logs(self._tables()), strict=True):
-                step, place = np.divmod(placed.scopes, len(shown))
-                scopes = step * len(self.outputs) + self.outputs.searchsorted(place)
-                stacks.append((_stacked(logs.reshape(-1, *placed.term.shape), placed.term), scopes))
+            case, nodes = (
+                encode_evidence(self.snapshot, inputs, None),
+                [shown[v] for v in self.outputs],
+            )
+            records, first = (
+                self._records(case.states, case.values, np.arange(2), range(1)),
+                np.arange(1),
+            )
+            kinds = [
+                (first, [Placed(t, np.arange(len(t.scopes)), records, first) for t in self.terms])
+            ]
+        for at, each in kinds:
+            for placed, table in zip(each, tables, strict=True):
+                term, members = placed.term, placed.members
+                times = at[:, None, None] - term.lags[members]
+                scopes = times * len(self.outputs) + self.outputs.searchsorted(term.scopes[members])
+                logs = np.broadcast_to(placed.logs(table), (len(members), term.cells, len(at)))
+                factor = _stacked(logs.transpose(2, 0, 1).reshape(-1, *term.shape), term)
+                stacks += [(factor, scopes.reshape(-1, len(term.shape)))] * bool(len(members))
         return MarkovNet((), nodes, stacks)
 
     def log_prob(self, data: Any) -> Array:
         """Return the log probability (cases,) of the outputs given the inputs, gaps summed out."""
         records, tables = self.encode(data), self._tables()
-        logs, free = np.zeros(len(records.lengths)), records.hiding(self.outputs)
-        for batch in self._batches(records):
-            logs[batch.cases] = batch.totals(tables)
-        kept, copies = self.distinct(free, np.flatnonzero(logs > -np.inf))
-        totals = np.zeros(len(logs))
-        for batch in batches(self.terms, self.snapshot, free, kept):
-            totals[batch.cases] = batch.totals(tables)
-        logs[logs > -np.inf] -= totals[copies]
-        return logs
+        (logs, totals), free = np.zeros((2, len(records.lengths))), records.hiding(self.outputs)
+        for passes in self.passes(records, np.arange(len(logs))):
+            logs[passes.cases] = passes.totals(tables)
+        kept, copies = self.distinct(free, possible := np.flatnonzero(logs > -np.inf))
+        for passes in self.passes(free, kept):
+            totals[passes.cases] = passes.totals(tables)
+        logs[possible] -= totals[copies]
+        return np.asarray(logs)
 
     def predict(self, data: Any) -> "pd.DataFrame | list[pd.DataFrame]":
         """Return the jointly most probable outputs of each case, from its inputs alone.
@@ -150,13 +166,9 @@ class CRF(MarkovNet):
             If structural zeros rule out all outputs.
         """
         records, shown = self.encode(data).hiding(self.outputs), self.snapshot.shown
-        states = records.states.copy()
-        for batch in self._batches(records):
-            for case, best in zip(batch.cases, batch.best(self._tables()), strict=True):
-                if best is None:
-                    raise self.impossible(records, case)
-                start, length = records.starts[case], records.lengths[case]
-                states[:, start : start + length] = best[:length].T
+        states = np.maximum(records.states, 0)
+        for passes in self.passes(records, np.arange(len(records.lengths))):
+            self.require_possible(records, passes.cases, passes.best(self._tables(), states))
         frame = decode([shown[v] for v in self.outputs], states[self.outputs])
         if _is_one(data):
             return frame.set_axis(encode_data(self.snapshot, data)[1])
@@ -191,15 +203,22 @@ class CRF(MarkovNet):
         _, first, copies = np.unique(keys, return_index=True, return_inverse=True)
         return cases[first], cases[first][copies]
 
-    def impossible(self, records: Records, case: int) -> ImpossibleEvidence:
-        """Make the error for a case that the model rules out."""
-        return ImpossibleEvidence(f"{self._name(records, case)} has probability zero")
+    def passes(self, records: Records, cases: Array) -> list[Passes]:
+        """Prepare inference on those of `cases` that have a step; the list is empty if none has."""
+        cases = cases[records.lengths[cases] > 0]
+        kind = StepPasses if self.sequential else RowPasses
+        return [kind(self.terms, records, cases)] if len(cases) else []
+
+    def require_possible(self, records: Records, cases: Array, logs: Array) -> None:
+        """Refuse cases whose `logs` say that the model rules them out."""
+        if len(ruled_out := cases[logs == -np.inf]):
+            raise ImpossibleEvidence(f"{self._name(records, ruled_out.min())} has probability zero")
 
     def _name(self, records: Records, case: int) -> str:
         return f"{'sequence' if self.sequential else 'row'} {list(records.names)[case]!r}"
 
     def _records(self, states: Array, values: Array, bounds: Array, names: Any) -> Records:
-        records = Records(states, values, bounds[:-1], np.diff(bounds), names)
+        records = Records(self.snapshot, states, values, bounds[:-1], np.diff(bounds), names)
         for name in self.inputs:
             if len(gaps := np.flatnonzero(states[self.snapshot.number[name]] < 0)):
                 case = self._name(records, int(bounds.searchsorted(gaps[0], "right")) - 1)
@@ -208,9 +227,6 @@ class CRF(MarkovNet):
 
     def _tables(self) -> list[Array]:
         return [term.tables(term.parameters) for term in self.terms]
-
-    def _batches(self, records: Records) -> Iterator[Batch]:
-        return batches(self.terms, self.snapshot, records, np.arange(len(records.lengths)))
 
     if not TYPE_CHECKING:
 

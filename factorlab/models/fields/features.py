@@ -63,6 +63,10 @@ class Features:
                 f"{len(self.scopes):,}, not {len(self.inputs):,} lists"
             )
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()  # freezes the arrays again
+
     def __repr__(self) -> str:
         given = f", inputs={self.inputs[0].tolist()}" if self.inputs.size else ""
         return f"Features({len(self.scopes):,} like {self.scopes[0].tolist()}{given})"
