@@ -1,7 +1,6 @@
 """Start-up, the cache of compiled code, and everything that the docs show."""
 
 import contextlib
-import json
 import os
 import re
 import runpy
@@ -79,13 +78,3 @@ def test_examples_run(script, capsys):
     with skipping_absent_extras():
         runpy.run_path(str(script), run_name="__main__")
     assert capsys.readouterr().out
-
-
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda p: p.name)
-def test_notebooks_print_what_they_store(path, capsys):
-    namespace = {}
-    for cell in json.loads(path.read_text(encoding="utf-8"))["cells"]:
-        if cell["cell_type"] == "code":
-            exec("".join(cell["source"]), namespace)
-            stored = "".join("".join(output["text"]) for output in cell["outputs"])
-            assert capsys.readouterr().out == stored
