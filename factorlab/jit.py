@@ -9,7 +9,7 @@ import contextvars
 import functools
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -17,6 +17,7 @@ import numpy as np
 
 P = ParamSpec("P")
 R = TypeVar("R")
+T = TypeVar("T")
 
 PATIENCE = 0.2  # seconds of interpreted work
 
@@ -24,7 +25,7 @@ _lock = threading.RLock()
 _unregistered: list[tuple[Callable[..., Any], dict[str, bool]]] = []
 _spent = 0.0
 
-#: Set while a task of a cluster runs.
+#: Set where work is already shared out: in a task of a cluster, or of `threaded`.
 one_thread = contextvars.ContextVar("one_thread", default=False)
 
 
@@ -41,6 +42,19 @@ def cores() -> int:
         return 1
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return int(os.environ.get("NUMBA_NUM_THREADS") or allowed or 1)
+
+
+def threaded(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """Yield `function` of each item, in order, from as many threads as there are `cores`."""
+    if len(items) < 2 or cores() == 1:
+        yield from map(function, items)
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    context = contextvars.copy_context()
+    context.run(one_thread.set, True)
+    with ThreadPoolExecutor(cores()) as pool:
+        yield from pool.map(lambda item: context.copy().run(function, item), items)
 
 
 def helper(function: Callable[P, R]) -> Callable[P, R]:

@@ -3,7 +3,6 @@
 import abc
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -12,7 +11,7 @@ import numpy as np
 from factorlab.aliases import Array
 from factorlab.cpds.learner import add
 from factorlab.errors import EvidenceError
-from factorlab.jit import cores
+from factorlab.jit import threaded
 from factorlab.learning.batch import Batch
 from factorlab.learning.encoding import Encoder, is_table
 
@@ -141,12 +140,8 @@ def open_source(data: Any, encode: Encoder, once: bool) -> Source:
 
 
 def total_of(batch: Batch, function: Callable[[Batch], T], size: int) -> T:
-    """Add up `function` over the pieces of a batch. The threads change no bit of the sum."""
-    pieces = batch.pieces(size)
-    if len(pieces) == 1 or cores() == 1:
-        return functools.reduce(add, map(function, pieces))
-    with ThreadPoolExecutor(cores()) as pool:
-        return functools.reduce(add, pool.map(function, pieces))
+    """Add up `function` over the pieces of a batch."""
+    return functools.reduce(add, threaded(function, batch.pieces(size)))
 
 
 def _thinned(share: float, batch: Batch) -> list[Batch]:

@@ -17,7 +17,7 @@ from factorlab.algebra.scan.kernel import GIVEN, MESSAGES, OWN
 from factorlab.algebra.semirings import SumProduct, log
 from factorlab.algebra.variable import Variable, collect
 from factorlab.aliases import Array, Scope
-from factorlab.jit import Kernel
+from factorlab.jit import Kernel, threaded
 from factorlab.planning.limits import Limits
 from factorlab.planning.plan import Problem
 from factorlab.planning.program import CONTRACT, INDICATE, ONE, Program, Request
@@ -256,22 +256,41 @@ class Scan:
         reads, writes : (steps,) int array
             The rows of `messages` that each step reads and writes.
         """
-        options = self._maximise, backwards, *_NO_TRACEBACK
-        self._call(kernel.scan, states, given, messages, reads, writes, options)
+        offsets = self._offsets(states, given, messages, reads, writes)
+        self._call(kernel.scan, given, messages, offsets, self._maximise, backwards, *_NO_TRACEBACK)
 
     def flow(
-        self, states: Mapping[str, Array], given: Array, messages: Array, rows: Array, mass: Array
+        self,
+        states: Mapping[str, Array],
+        given: Array,
+        messages: Array,
+        rows: Array,
+        mass: Array,
+        cuts: Sequence[int] = (),
     ) -> tuple[list[Array], Array]:
         """Pass posterior mass down after a `run` that wrote `rows`, each from the row before.
 
         `mass` (rows of `messages`, cells) has that of the messages that no step reads, and is
-        used up. Returns the expected counts of each constant, and the mass (steps, cells) of
-        the varying tables.
+        used up. If it also has those that the steps `cuts` read, threads share the work.
+
+        Returns the expected counts of each constant, and the mass (steps, cells) of the varying
+        tables.
         """
-        counts, own = aligned(len(self._matrices)), np.zeros(self._size)
-        counts[:], shares = 0.0, np.zeros(given.shape[1:])
-        masses = counts, own, shares.reshape(-1), mass.reshape(-1)
-        self._call(flow.flow, states, given, messages, rows - 1, rows, masses)
+        shares, offsets = (
+            np.zeros(given.shape[1:]),
+            self._offsets(states, given, messages, rows - 1, rows),
+        )
+
+        def run(span: tuple[int, int]) -> tuple[Array, Array]:
+            counts, own = aligned(len(self._matrices)), np.zeros(self._size)
+            counts[:] = 0.0
+            masses = counts, own, shares.reshape(-1), mass.reshape(-1)
+            self._call(flow.flow, given, messages, offsets, *masses, *span)
+            return counts[: len(self._matrices)], own
+
+        spans = list(zip([0, *(cut + 1 for cut in cuts)], [*cuts, len(rows)], strict=True))
+        sums = [*threaded(run, spans), *(run((cut, cut + 1)) for cut in cuts)]
+        counts, own = (np.sum(each, 0) for each in zip(*sums, strict=True))
         for start, cells in self._cells:
             np.add.at(own, cells, counts[start : start + len(cells)])
         found = []
@@ -307,7 +326,8 @@ class Scan:
             _NO_TRACEBACK[3] if rng is None else rng.random((len(rows), len(paths), self.stages))
         )
         options = self._maximise, True, rows, paths, cells, uniforms
-        self._call(kernel.scan, states, given, messages, rows - 1, rows, options)
+        offsets = self._offsets(states, given, messages, rows - 1, rows)
+        self._call(kernel.scan, given, messages, offsets, *options)
         return {
             self._variables[v].name: cells[self._reported.index(slot)]
             // self._strides[slot][v]
@@ -315,16 +335,15 @@ class Scan:
             for v, slot in self._sources.items()
         }
 
-    def _call(
+    def _offsets(
         self,
-        function: Kernel[..., None],
         states: Mapping[str, Array],
         given: Array,
         messages: Array,
         reads: Array,
         writes: Array,
-        options: tuple[Any, ...],
-    ) -> None:
+    ) -> Array:
+        """Return how far each slot that moves has moved at each step."""
         offsets = np.empty((len(self._moving), len(writes)), np.int64)
         for row, (how, what) in zip(offsets, self._moving, strict=True):
             if how in ("read", "write"):
@@ -339,8 +358,18 @@ class Scan:
                     row[:] += stride * (
                         state % self._problem.sizes[v] if state.min(initial=0) < 0 else state
                     )
+        return offsets
+
+    def _call(
+        self,
+        function: Kernel[..., None],
+        given: Array,
+        messages: Array,
+        offsets: Array,
+        *options: Any,
+    ) -> None:
         arrays = self._own_cells.copy(), given.reshape(2, -1), messages.reshape(2, -1)
-        function.choose(self._executor, INTERPRETED_TIME * len(writes) * (self.terms + 10))(
+        function.choose(self._executor, INTERPRETED_TIME * offsets.shape[1] * (self.terms + 10))(
             self._program.copy(), self._matrices, *arrays, offsets, aligned(self._scratch),
             *options,
         )  # fmt: skip

@@ -112,6 +112,7 @@ class ChainSweep(Sweep[Messages]):
         maximise: bool = False,
         noise: Array | None = None,
         incoming: Any = None,
+        smooth: bool = True,
     ) -> None:
         self._maximise, self._noise = maximise, noise
         self._n = sum(v.dim or 0 for v in timeline.split.vectors)
@@ -123,7 +124,7 @@ class ChainSweep(Sweep[Messages]):
         self.carried = 0.0  # the log weight without the integrals of the last messages
         self._height = (1 + timeline.split.exact) * self._n  # the rows of a message
         step_bytes = 32 * (self._height + 3) * (self._n + 3) + 32 * timeline.model.components + 64
-        super().__init__(timeline, step_bytes, incoming)
+        super().__init__(timeline, step_bytes, incoming, smooth)
 
     def _run(
         self,
@@ -176,13 +177,17 @@ class ChainSweep(Sweep[Messages]):
                 group.lengthen(machine)
         return group, target, filled, logs, infinite
 
-    def forward(self, chunk: Chunk, incoming: Any) -> Messages:
-        """Compute a chunk's forward messages."""
+    def open(self, chunk: Chunk, incoming: Any) -> Messages:
+        """Make room for a chunk's messages."""
         height, rows = self._height, chunk.length + 1
         store = Store.empty(2 * rows + 1, 2 * height, height * (self._n + TAIL))
         store.put(-1, 0, None)
         store.put(0, 1, incoming)
-        work, used = Messages(store, np.zeros(rows), np.zeros(rows, bool)), 2
+        return Messages(store, np.zeros(rows), np.zeros(rows, bool))
+
+    def forward(self, chunk: Chunk, work: Messages) -> None:
+        """Compute a chunk's forward messages."""
+        store, used = work.store, 2
         for kind in chunk.kinds:
             at = chunk.rows[kind]
             reads = [at - 1] * kind
@@ -190,7 +195,6 @@ class ChainSweep(Sweep[Messages]):
                 chunk, kind, "<" * kind, self._names, [*reads, at], store, store, used
             )
             work.logs[at], work.infinite[at] = logs, infinite
-        return work
 
     def close(self, chunk: Chunk, work: Messages) -> Any:
         """Add each step's share to its sequence, with the integral of the message that ends it."""
@@ -208,7 +212,7 @@ class ChainSweep(Sweep[Messages]):
         self.infinite[first : first + len(starts)] |= np.logical_or.reduceat(infinite, starts)
         return work.store.get(chunk.length)
 
-    def backward(self, chunk: Chunk, work: Messages, returning: Any) -> Any:
+    def backward(self, chunk: Chunk, work: Messages, returning: Any = None) -> Any:
         """Add a chunk's backward messages. Those that end a sequence are blank."""
         store, start = work.store, chunk.length + 1
         if not work.smoothed:

@@ -91,12 +91,14 @@ class Solution:
     @cached_property
     def tables(self) -> TableSweep:
         """The forward pass over all but the chain."""
-        return TableSweep(self._timeline, incoming=self._incoming[0], goal=self._goal)
+        return TableSweep(
+            self._timeline, incoming=self._incoming[0], goal=self._goal, smooth=self.smooth
+        )
 
     @cached_property
     def chain(self) -> ChainSweep:
         """The forward pass over the chain."""
-        return ChainSweep(self._timeline, incoming=self._incoming[1])
+        return ChainSweep(self._timeline, incoming=self._incoming[1], smooth=self.smooth)
 
     @cached_property
     def totals(self) -> Array:

@@ -1,17 +1,22 @@
 """The order of a forward and a backward pass, with checkpoints where memory is short."""
 
 import abc
+import operator
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from factorlab.aliases import Array
 from factorlab.inference.sequences.slices import FIRST, LATER, Split
+from factorlab.jit import cores, threaded
 from factorlab.models.evidence import Cases
 from factorlab.models.snapshot import Snapshot
 
 Work = TypeVar("Work")
+
+THREAD_BYTES = 1 << 22  # of messages, from which a second thread pays
 
 
 class Timeline:
@@ -84,13 +89,15 @@ class Sweep(abc.ABC, Generic[Work]):
     If all messages do not fit the memory limit, only the one that enters each chunk is stored,
     and the chunk is run again on the way back.
 
+    If a backward pass is `expected`, a long one runs beside the forward one, in another thread.
+
     Attributes
     ----------
     last : object
         The message after the last step.
     """
 
-    def __init__(self, timeline: Timeline, step_bytes: int, incoming: Any = None) -> None:
+    def __init__(self, timeline: Timeline, step_bytes: int, incoming: Any, expected: bool) -> None:
         self.timeline, self.split = timeline, timeline.split
         steps = timeline.stop - timeline.start
         length = max(1, int(min(steps, self.split.limits.room(steps * step_bytes) // step_bytes)))
@@ -99,7 +106,12 @@ class Sweep(abc.ABC, Generic[Work]):
             span = start, min(start + length, timeline.stop)
             self._checkpoints.append((span, self.last))
             chunk = Chunk(timeline, *span)
-            work = self.forward(chunk, self.last)
+            work = self.open(chunk, self.last)
+            both = (
+                expected and length == steps and steps * step_bytes > THREAD_BYTES and cores() > 1
+            )
+            passes = [self.forward, *[self.backward] * both]
+            list(threaded(operator.call, [partial(run, chunk, work) for run in passes]))
             self.last = self.close(chunk, work)
             self._kept = (chunk, work) if length == steps else None
             del work
@@ -109,13 +121,19 @@ class Sweep(abc.ABC, Generic[Work]):
         returning = None
         for span, incoming in reversed(self._checkpoints):
             chunk = self._kept[0] if self._kept else Chunk(self.timeline, *span)
-            work = self._kept[1] if self._kept else self.forward(chunk, incoming)
+            work = self._kept[1] if self._kept else self.open(chunk, incoming)
+            if not self._kept:
+                self.forward(chunk, work)
             if smooth:
                 returning = self.backward(chunk, work, returning)
             yield chunk, work
 
     @abc.abstractmethod
-    def forward(self, chunk: Chunk, incoming: Any) -> Work:
+    def open(self, chunk: Chunk, incoming: Any) -> Work:
+        """Prepare a chunk's evidence, and room for its messages."""
+
+    @abc.abstractmethod
+    def forward(self, chunk: Chunk, work: Work) -> None:
         """Compute a chunk's forward messages."""
 
     @abc.abstractmethod
@@ -123,5 +141,5 @@ class Sweep(abc.ABC, Generic[Work]):
         """Note the log evidence that a chunk gives, and return its last message."""
 
     @abc.abstractmethod
-    def backward(self, chunk: Chunk, work: Work, returning: Any) -> Any:
+    def backward(self, chunk: Chunk, work: Work, returning: Any = None) -> Any:
         """Add a chunk's backward messages, unless it has them, and return the one of row 0."""

@@ -21,6 +21,7 @@ from factorlab.inference.hybrid import Conditioned
 from factorlab.inference.hybrid_beliefs import reduce
 from factorlab.inference.sequences.slices import FIRST, LATER
 from factorlab.inference.sequences.sweep import Chunk, Sweep, Timeline
+from factorlab.jit import cores
 from factorlab.models.dbn import previous
 from factorlab.models.summing import sum_down_to
 from factorlab.planning.program import Goal
@@ -62,6 +63,7 @@ class TableSweep(Sweep[Messages]):
         tracing: bool = False,
         incoming: Any = None,
         goal: Goal = Goal.TOTAL,
+        smooth: bool = False,
     ) -> None:
         split = timeline.split
         self._maximise, self._tracing = maximise, tracing or maximise
@@ -73,7 +75,7 @@ class TableSweep(Sweep[Messages]):
         self._totals: list[Array] = [np.empty(0)]
         model = split.engine(LATER, False).snapshot
         width = len(model.variables) + model.components
-        super().__init__(timeline, 96 * self._cells + 32 * width + 64, incoming)
+        super().__init__(timeline, 96 * self._cells + 32 * width + 64, incoming, smooth)
         self.totals = np.concatenate(self._totals)
 
     def _part(self, chunk: Chunk, kind: int) -> Part:
@@ -111,15 +113,18 @@ class TableSweep(Sweep[Messages]):
         scan: Scan = reduction.cache[key]
         return scan
 
-    def forward(self, chunk: Chunk, incoming: Any) -> Messages:
-        """Compute a chunk's forward messages."""
+    def open(self, chunk: Chunk, incoming: Any) -> Messages:
+        """Reduce a chunk's slices to tables, and make room for its messages."""
         parts = {kind: self._part(chunk, kind) for kind in chunk.kinds}
         messages = np.empty((2, chunk.length + 1, self._cells))
         messages[:, 0] = [[1.0], [0.0]] if incoming is None else incoming
-        for kind, part in parts.items():
-            rows = chunk.rows[kind]
-            self._scan(part, kind).run(part.states, part.given, messages, rows - 1, rows)
         return Messages(parts, messages)
+
+    def forward(self, chunk: Chunk, work: Messages) -> None:
+        """Compute a chunk's forward messages."""
+        for kind, part in work.parts.items():
+            rows = chunk.rows[kind]
+            self._scan(part, kind).run(part.states, part.given, work.forwards, rows - 1, rows)
 
     def close(self, chunk: Chunk, work: Messages) -> Array:
         """Add up the messages that end a sequence, and return the last one."""
@@ -131,7 +136,7 @@ class TableSweep(Sweep[Messages]):
             self._totals.append(log((m * np.exp2(e - tops[:, None])).sum(1)) + LOG2 * tops)
         return work.forwards[:, -1].copy()
 
-    def backward(self, chunk: Chunk, work: Messages, returning: Any) -> Array:
+    def backward(self, chunk: Chunk, work: Messages, returning: Any = None) -> Array:
         """Add a chunk's backward messages."""
         if work.backwards is None:
             messages = np.empty_like(work.forwards)
@@ -216,16 +221,21 @@ class TableSweep(Sweep[Messages]):
             mass, last = np.zeros(work.forwards.shape[1:]), work.forwards[:, chunk.tails]
             if carried is not None:
                 mass[-1] = carried
-            last = np.exp(wide.relative_logs(last))
-            mass[chunk.tails] = (
-                last * (weights[chunk.start - 1 + chunk.tails] / last.sum(1))[:, None]
-            )
+            ending = weights[chunk.start - 1 + chunk.tails, None]
+            mass[chunk.tails] = _shares(wide.relative_logs(last)) * ending
             for kind in reversed(chunk.kinds):
                 part, own = work.parts[kind], weights[chunk.steps(kind)]
                 scan, model = self._scan(part, kind), part.solved.inner.snapshot
-                counts, shares = scan.flow(
-                    part.states, part.given, work.forwards, chunk.rows[kind], mass
-                )
+                rows, cuts = chunk.rows[kind], []
+                if work.backwards is not None and len(chunk.tails) == 1 and len(rows) > 4 * cores():
+                    # Both messages give the mass at any step, so each thread can start at one.
+                    cuts = np.linspace(0, len(rows), cores() + 1).astype(int)[1:-1].tolist()
+                    at = rows[cuts] - 1
+                    logs = sum(
+                        wide.relative_logs(x[:, at]) for x in (work.forwards, work.backwards)
+                    )
+                    mass[at] = _shares(logs) * own[cuts, None]
+                counts, shares = scan.flow(part.states, part.given, work.forwards, rows, mass, cuts)
                 shares = shares.T if (own == 1).all() else shares.T / own
                 ends = np.cumsum(
                     [math.prod(v.size for v in scope) for scope in model.varying], dtype=int
@@ -272,6 +282,12 @@ class TableSweep(Sweep[Messages]):
                     _complete(part.solved, found, values, steps, rng)
             carried = paths[:, 0]
         return chosen
+
+
+def _shares(logs: Any) -> Array:
+    """Turn rows of logs into probabilities."""
+    weights = np.exp(logs - logs.max(1, keepdims=True))
+    return np.asarray(weights / weights.sum(1, keepdims=True))
 
 
 def _unravel(cells: Array, variables: list[Variable]) -> dict[str, Array]:
