@@ -156,7 +156,8 @@ class InfluenceDiagram(Shown):
 
     def parents(self, name: str) -> tuple[str, ...]:
         """Return the parents of any node, in the order of its table's axes."""
-        return look_up(as_names([name]), self._parents)[0]
+        known = isinstance(name, str) and name in self._parents
+        return self._parents[name] if known else look_up(as_names([name]), self._parents)[0]
 
     def chance_nodes(self) -> list[Node]:
         """Return each chance variable with its parents, its CPD and its factors."""

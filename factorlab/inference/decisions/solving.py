@@ -74,7 +74,8 @@ def solve(
     policies, optimal = None if hard else update_all(worth), True
     if policies is None:
         updater, policies, rng = Updater(worth, relevance), worth.uniform(), None
-        setting.weigh(worth, policies)  # refuse impossible evidence before any search
+        if setting.evidence:
+            setting.weigh(worth, policies)  # refuse impossible evidence before any search
         for block in relevance.blocks:
             if block not in hard:
                 updater.update(policies, block[0])

@@ -196,7 +196,7 @@ class Strategy(Shown):
         labels, earlier = setting.case.labels, old.diagram.ancestors(name)
         worth, followed = setting.follow({name: policy, **self._rules} | {name: policy})
         free = [other for other in dict.fromkeys([name, *self._rules]) if other not in labels]
-        stray = np.repeat([other in earlier for other in free], np.diff(worth.starts))
+        stray = np.repeat([other in earlier for other in free], worth.counts)
         policies = np.hstack([followed, np.where(stray[:, None], worth.uniform(), followed)])
 
         weights = in_proportion(worth.run(policies, ALL_PARTS), 1, worth.starts[1], 3)

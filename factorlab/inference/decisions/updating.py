@@ -28,7 +28,7 @@ def update_all(worth: Worth) -> Array | None:
     """
     policies, chosen = worth.uniform(), None
     actions = np.array(worth.actions, int)
-    counts = actions.repeat(np.diff(worth.starts) // actions)
+    counts = actions.repeat(np.array(worth.counts, int) // actions)  # of each situation
     starts = np.concatenate([[0], counts.cumsum()])
     places = np.arange(len(policies))[:, None]
     for _ in worth.actions:
@@ -60,11 +60,19 @@ class Updater:
         groups = groups or (stop - start) // self.worth.actions[d]
         return policies[start:stop].reshape(groups, -1, policies.shape[1])
 
-    def update(self, policies: Array, d: int) -> bool:
-        """Give decision `d` its best reply to the rest of each row; say whether any changed."""
+    def update(self, policies: Array, d: int, last: Results | None = None) -> Results | None:
+        """Give decision `d` its best reply to the rest of each row.
+
+        Returns None if that changed anything, and otherwise the pass, which can be the `last` one
+        of the next update.
+        """
         policy, steers = self.table(policies, d), self.relevance.steers[d]
         parts = ALL_PARTS if steers else [Part.EXCESS] if self.worth.even else ALL_PARTS[:2]
-        results = self.worth.run(policies, parts, self.relevance.affects[d])
+        if len(parts) == 1 and last is not None and last.cells.shape[1] == policies.shape[1]:
+            results = last
+        else:
+            counted = self.relevance.affects[d] if len(parts) > 1 else None
+            results = self.worth.run(policies, parts, counted)
         weights = in_proportion(results, 1 + d, len(policy), len(parts))
         gain, loss = weights[:, 0], weights[:, 1] if len(parts) > 1 else 0.0
         rank = 1 + (policy == 1)  # among equals, keep the action that is in force
@@ -74,9 +82,10 @@ class Updater:
             rank += 2 * (weights[:, 2] > 0)
         chosen = (_among_best(gain, loss) * rank).argmax(1)
         new = chosen[:, None] == np.arange(policy.shape[1])[:, None]
-        changed = bool((new != policy).any())
+        if (new == policy).all():
+            return results
         policy[:] = new
-        return changed
+        return None
 
     def _means(self, results: Results, policies: Array, d: int) -> Array:
         """Return the expected gain and loss, (2, contexts, rows); NaN for what is impossible."""
@@ -91,7 +100,8 @@ class Updater:
     def best(self, policies: Array, block: list[int]) -> Array:
         """Join the first of the best rows in each context into one strategy (cells, 1)."""
         counted = np.logical_or.reduce(self.relevance.affects[block])
-        results = self.worth.run(policies, ALL_PARTS, counted)
+        apart = self.relevance.contexts[block[0]] > 1
+        results = self.worth.run(policies, ALL_PARTS, counted, outsides=apart)
         gain, loss = self._means(results, policies, block[0])
         rows = _among_best(gain, loss).argmax(1)
         joined = policies[:, :1].copy()
@@ -109,10 +119,10 @@ class Updater:
             others = self.table(policies, d)[..., 1:]
             others[:] = rng.exponential(size=others.shape) ** 4
             others /= others.sum(1, keepdims=True)
-        settled = 0
+        settled, last = 0, None
         for d in block * MOST_SWEEPS:
-            changed = self.update(policies, d)
-            settled = 1 + settled if not changed else 0 if self.relevance.steers[d] else 1
+            last = self.update(policies, d, last)
+            settled = 1 + settled if last else 0 if self.relevance.steers[d] else 1
             if settled == len(block):
                 break
         return self.best(policies, block)
@@ -122,7 +132,7 @@ class Updater:
 
         Returns None if that takes more than `most` rows, and more than `work` multiply-adds.
         """
-        program, contexts = self.worth.solver.program, self.relevance.contexts[block[0]]
+        program, contexts = self.worth.program, self.relevance.contexts[block[0]]
         shapes = {d: self.table(start, d).shape for d in block}
         bits = {d: shape[0] // contexts * math.log2(shape[1]) for d, shape in shapes.items()}
         rest = self._soluble(sorted(block, key=lambda d: -bits[d]))
@@ -163,5 +173,5 @@ def _among_best(gain: Array, loss: Array | float) -> Array:
 
     A NaN never does.
     """
-    lowest, highest = gain * (1 - TIE) - loss * (1 + TIE), gain - loss
-    return np.asarray(highest >= np.fmax.reduce(lowest, 1, keepdims=True))
+    net, slack = gain - loss, TIE / 2 * (gain + loss)
+    return np.asarray(net + slack >= np.fmax.reduce(net - slack, 1, keepdims=True))

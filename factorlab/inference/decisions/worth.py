@@ -11,6 +11,7 @@ each action adds in each situation.
 """
 
 import enum
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -18,19 +19,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from factorlab.algebra.contraction import constant_tables
-from factorlab.algebra.factor import Factor, stored
-from factorlab.algebra.semirings import SumProduct, log
+from factorlab.algebra.factor import Factor, wrap
+from factorlab.algebra.semiring import Semiring
+from factorlab.algebra.semirings import SumProduct
 from factorlab.algebra.solver import ExecutorName, Solver
-from factorlab.algebra.tables import Results, Tables
+from factorlab.algebra.tables import Operands, Results, Scaling, Tables
 from factorlab.algebra.variable import Variable
 from factorlab.aliases import STATE, Array, Scope
 from factorlab.inference.decisions.proportion import in_proportion
 from factorlab.planning.limits import Limits, fit
 from factorlab.planning.plan import Plan, Problem
-from factorlab.planning.program import Goal, Request
+from factorlab.planning.program import Goal, Program, Request
 from factorlab.planning.search import search
 
 PRODUCT = np.array([[[1.0, 0], [0, 1]], [[0, 1], [0, 0]]])  # (p, a) (q, b) = (p q, p b + a q)
+_AXES = tuple(Variable(name, 1) for name in "abc")  # only mark that a table has no batch axis
+SECOND_PROGRAM = 1e6  # multiply-adds from which a program without the down pass pays
 WORKING_COPIES = 32  # of the policies, in an update
 EVEN = 1e6  # utilities are even if their whole range is within this factor of the smallest
 
@@ -59,8 +63,9 @@ class Worth:
 
     Attributes
     ----------
-    starts : list of int
-        Where each policy starts, and where the last ends.
+    starts, counts, actions : list of int
+        Where each policy starts, and where the last ends; its cells; its decision's states.
+    program : Program
     centre : float
         The sum of the utilities' centres.
     even : bool
@@ -75,8 +80,8 @@ class Worth:
         limits: Limits,
         executor: ExecutorName,
     ) -> None:
-        counts = [math.prod([v.size for v in family]) for family in families]
-        self.starts = list(itertools.accumulate(counts, initial=0))
+        self.counts = [math.prod([v.size for v in family]) for family in families]
+        self.starts = list(itertools.accumulate(self.counts, initial=0))
         limits.require(
             8 * WORKING_COPIES * min(self.starts[-1], 10**300),
             "working on the policies",
@@ -85,63 +90,98 @@ class Worth:
         self.actions = [family[-1].size for family in families]
         self._starts = np.array(self.starts)
 
-        utilities = utilities or [Factor([], 0.0)]
-        scopes = [*(factor.variables for factor in (*tables, *utilities)), *families]
-        number: dict[str, int] = {}
-        inputs = [tuple([number.setdefault(v.name, len(number)) for v in s]) for s in scopes]
-        sizes = {v.name: v.size for scope in scopes for v in scope}
-        problem = Problem(tuple(number), tuple(sizes.values()), tuple(inputs))
-        plan = _with_pairs(search(problem), len(tables), len(utilities))
-        request = Request(Goal.OUTSIDES, varying=len(families), watched=len(families))
-        constants = self._pack(constant_tables(tables, SumProduct), utilities)
-        self.solver = Solver(fit(plan, request, limits), constants, SumProduct, executor)
+        terms = utilities or [Factor([], 0.0)]
+        scopes = [*(factor.variables for factor in (*tables, *terms)), *families]
+        variables = {v.name: v for scope in scopes for v in scope}
+        number = dict(zip(variables, itertools.count()))
+        inputs = tuple([tuple([number[v.name] for v in scope]) for scope in scopes])
+        problem = Problem(tuple(number), tuple([v.size for v in variables.values()]), inputs)
+        self._program = functools.partial(_program, problem, len(tables), len(terms), limits)
+        self._constants = constant_tables(tables + self._paired(terms), SumProduct)
         self._switches = slice(len(number), len(number) + len(utilities))
+        self._executor, self._solvers = executor, dict[Goal, Solver]()
+        self.program = self._solver(Goal.OUTSIDES).program
 
-    def _pack(self, tables: Tables, utilities: list[Factor]) -> Tables:
-        """Add each utility's table (P..., part, pair), and a `PRODUCT` for each but one."""
-        arrays = [stored(utility)[0] for utility in utilities]
-        values, counts = np.concatenate(arrays, axis=None), np.array([a.size for a in arrays])
-        ends = counts.cumsum()
-        lows, highs = (f.reduceat(values, ends - counts) for f in (np.minimum, np.maximum))
+    def _paired(self, utilities: list[Factor]) -> list[Factor]:
+        """Return each utility as a table (P..., part, pair), and a `PRODUCT` for each but one."""
+        arrays = [utility.values for utility in utilities]
+        values, counts = np.concatenate(arrays, axis=None), [array.size for array in arrays]
+        starts = list(itertools.accumulate(counts, initial=0))
+        lows, highs = (f.reduceat(values, starts[:-1]) for f in (np.minimum, np.maximum))
         centres = np.minimum(np.maximum(lows, 0.0), highs)
         centred = values - centres.repeat(counts)
         self.centre = math.fsum(centres.tolist())
-        smallest = np.abs(centred).min(where=centred != 0, initial=math.inf)
+        smallest = np.abs(centred[centred != 0]).min(initial=math.inf)
         self.even = bool(((highs - lows) / EVEN).sum() <= smallest)
 
-        cells = np.empty((len(values) + len(arrays) - 1, len(Part), 2))
-        pairs, cells[len(values) :] = cells[: len(values)], PRODUCT.reshape(len(Part), 2)
-        pairs[:] = 1.0, 0.0
+        pairs = np.ones((len(values), len(Part), 2))
+        pairs[:, Part.CHANCE, 1] = 0.0
         pairs[:, Part.GAIN, 1] = np.maximum(centred, 0.0)
         pairs[:, Part.LOSS, 1] = np.maximum(-centred, 0.0)
         pairs[:, Part.EXCESS, 1] = values - lows.repeat(counts)
-        ends = np.concatenate([ends, ends[-1] + np.arange(1, len(arrays))])
-        column = (log(cells) if tables.in_logs else cells).reshape(-1, 1)
-        starts = np.concatenate([tables.starts, tables.starts[-1] + PRODUCT.size * ends])
-        return Tables(np.concatenate([tables.cells, column]), starts, tables.in_logs)
+        tables = [wrap(_AXES, pairs[start:stop]) for start, stop in itertools.pairwise(starts)]
+        return tables + [wrap(_AXES, PRODUCT)] * (len(tables) - 1)
+
+    def _solver(self, goal: Goal) -> Solver:
+        if goal not in self._solvers:
+            self._solvers[goal] = Solver(
+                self._program(goal), self._constants, SumProduct, self._executor
+            )
+        return self._solvers[goal]
 
     def uniform(self) -> Array:
         """Return the policies (cells, 1) that take every action equally often."""
-        return np.repeat(np.reciprocal(self.actions, dtype=float), np.diff(self._starts))[:, None]
+        return np.repeat(np.reciprocal(self.actions, dtype=float), self.counts)[:, None]
 
-    def run(self, policies: Array, parts: Sequence[Part], counted: Array | None = None) -> Results:
+    def run(
+        self,
+        policies: Array,
+        parts: Sequence[Part],
+        counted: Array | None = None,
+        outsides: bool = True,
+    ) -> Results:
         """Return the total and each policy's outside, in a row for each part and strategy.
 
-        `counted` (utilities,) says which utilities take part; by default all do.
+        `counted` (utilities,) says which utilities take part; by default all do. Without
+        `outsides`, only the total is sure to be there.
         """
         rows = np.array(parts, STATE).repeat(policies.shape[1])
-        states = np.zeros((len(self.solver.program.plan.problem.sizes), len(rows)), STATE)
+        short = not outsides and self.program.layout.flops * len(rows) > SECOND_PROGRAM
+        solver = self._solver(Goal.TOTAL if short else Goal.OUTSIDES)
+        states = np.zeros((len(self.program.plan.problem.sizes), len(rows)), STATE)
+        for v in solver.program.plan.sliced:
+            states[v] = -1
         states[self._switches] = rows if counted is None else counted[:, None] * rows
-        states[-1] = rows != Part.CHANCE
-        if sliced := self.solver.program.plan.sliced:
-            states[list(sliced)] = -1
+        states[-1] = rows > 0
         cells = np.concatenate([policies] * len(parts), 1)
-        return self.solver.run(states, Tables(cells, self._starts, False) if len(cells) else None)
+        return solver.run(states, _Policies(cells, self._starts, False) if len(cells) else None)
 
     def expected_utility(self, policies: Array) -> float:
         """Return that of one strategy (cells, 1), or NaN if the evidence is then impossible."""
-        gain, loss, chance = in_proportion(self.run(policies, ALL_PARTS), 0, 1, 3)[0, :, 0, 0]
+        results = self.run(policies, ALL_PARTS, outsides=False)
+        gain, loss, chance = in_proportion(results, 0, 1, 3).ravel().tolist()
         return self.centre + float(gain - loss) / float(chance) if chance else math.nan
+
+
+class _Policies(Tables):
+    """Probabilities, which need no scaling."""
+
+    def operands(self, semiring: Semiring, scaling: Scaling) -> Operands:
+        if scaling is not Scaling.POWERS:
+            return super().operands(semiring, scaling)
+        shifts = np.zeros((len(self.starts) - 1, self.cells.shape[1]))
+        return Operands(self.cells, shifts, shifts + (self.cells + (self.cells == 0)).min())
+
+
+@functools.lru_cache(maxsize=8)
+def _program(problem: Problem, tables: int, utilities: int, limits: Limits, goal: Goal) -> Program:
+    """Remember the latest programs, as a diagram is often solved again with other numbers."""
+    policies = len(problem.inputs) - tables - utilities
+    if goal is Goal.OUTSIDES:
+        plan = _with_pairs(search(problem), tables, utilities)
+    else:
+        plan = _program(problem, tables, utilities, limits, Goal.OUTSIDES).plan
+    return fit(plan, Request(goal, varying=policies, watched=policies), limits)
 
 
 def _with_pairs(plan: Plan, first: int, count: int) -> Plan:
