@@ -140,13 +140,13 @@ def test_derivatives_match_finite_differences(seed, covary, executor):
     rng, net = np.random.default_rng(seed), fl.BayesNet()
     for i in range(4):
         parents = [name for name in net.variables if rng.random() < 0.5]
-        shape = [*(net.variables[name].size for name in parents), rng.integers(2, 4)]
+        shape = [*(net.variables[name].size for name in parents), rng.integers(1, 4)]
         table = rng.uniform(0.2, 1, shape) * (rng.random(shape) < 0.7)
         table[..., 0] += 0.2  # so that evidence of zeros is possible
         net.add(f"X{i}", fl.Tabular(table / table.sum(-1, keepdims=True)), parents)
     net.add("Twin", parents=net.parents("X3"), tied_to="X3")
     names = [str(name) for name in rng.permutation(list(net.variables))]
-    event = {name: int(rng.integers(2)) for name in names[: rng.integers(1, 3)]}
+    event = {n: int(rng.integers(net.variables[n].size)) for n in names[: rng.integers(1, 3)]}
     evidence = dict.fromkeys(names[rng.integers(1, 6) :], 0)
 
     def probability(name, cell, step):
@@ -154,7 +154,10 @@ def test_derivatives_match_finite_differences(seed, covary, executor):
         tables["Twin"], row, k = tables["X3"], tables[name][cell[:-1]], cell[-1]
         rest = np.arange(len(row)) != k
         shares = row * rest if row[rest].any() else 1.0 * rest
-        row += step * (~rest - covary * shares / shares.sum())
+        if covary:
+            row += step * (~rest - shares / shares.sum()) if rest.any() else 0
+        else:
+            row[k] += step
         weights, at = joint(net, tables)
         weights = weights * math.prod(at[v] == state for v, state in evidence.items())
         return (weights * math.prod(at[v] == s for v, s in event.items())).sum() / weights.sum()

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from builders import binary, each_executor
 from decision_oracle import Joint, random_diagram
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from pytest import approx
@@ -59,6 +59,8 @@ def test_textbook_answers(executor):
 
 @settings(max_examples=200)
 @given(seeds)
+@example(218)  # no utility
+@example(2436)  # the only actions that keep the evidence possible tie with the rest
 def test_solve_finds_the_best_of_all_strategies(seed):
     diagram, rng = random_diagram(seed), np.random.default_rng(seed + 1)
     evidence = draw_evidence(diagram, rng)
@@ -182,7 +184,7 @@ def process(steps, moves, rewards):
     return diagram
 
 
-@pytest.mark.parametrize("penalty", [0, -1e9, -1e30, -1e300])
+@pytest.mark.parametrize("penalty", [0, -1e9, -1e30, np.finfo(float).min])
 @pytest.mark.parametrize("certain", [False, True])
 def test_a_process_matches_backward_induction_whatever_the_penalties(penalty, certain):
     rng, steps = np.random.default_rng(1), 25

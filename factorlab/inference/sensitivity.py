@@ -148,8 +148,8 @@ def sensitivity(
     # Variable 0 is observed: the event fails in the first row, and holds in the second.
     problem = dataclasses.replace(describe(factors, [])[0], observed=frozenset([0]))
     program = fit(search(problem), Request(Goal.OUTSIDES, watched=len(watched)), limits)
-    states = np.full((len(problem.sizes), 2), -1, STATE)
-    states[0] = 0, 1
+    states = np.zeros((len(problem.sizes), 2), STATE)
+    states[0], states[list(program.plan.sliced)] = (0, 1), -1
     solver = Solver(program, constant_tables(factors, SumProduct), SumProduct, executor)
     cells, shifts, starts, _ = solver.run(states).in_logs()
     if (top := (cells[0] + shifts[0]).max()) == -math.inf:

@@ -15,6 +15,7 @@ from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array
 from factorlab.inference.case import Case
 from factorlab.models.influence import InfluenceDiagram
+from factorlab.planning.limits import Limits
 
 KNOWN, SEEN, BELOW, VISITED, UP, DOWN = 1, 2, 4, 8, 16, 32  # a vector seen in part is not known
 ARC_TIME = 3e-6  # seconds that the interpreted kernel takes for an arc and a decision
@@ -33,10 +34,15 @@ class Relevance:
         How many combinations of states those first parents have.
     blocks : list of list of int
         Groups of decisions that rely on each other, each after all others that it relies on.
+        Whatever earlier decisions do reaches a block only through what all of it knows, so each
+        block, and each of its contexts, has an optimum of its own.
+    cyclic : set of int
+        The first decision of each block that one update cannot solve. Soluble diagrams have none.
     relies : (decisions, decisions) bool array
     affects : (decisions, utilities) bool array
     steers : (decisions,) bool array
-        Whether it changes the probability of the evidence. Then everything matters to it.
+        Whether it changes the probability of the evidence. Then everything matters to it, and it
+        relies on all decisions, itself too.
     needed : list of int
         The chance variables that the utilities and the evidence depend on.
     """
@@ -59,6 +65,8 @@ class Relevance:
         for v in observed | case.cases.partly:
             given[v] = SEEN | KNOWN * (v in observed)
 
+        pairs = len(decisions) * (3 * len(decisions) + len(diagram.utilities))
+        Limits().require(pairs, f"relating {len(decisions):,} decisions", "Use fewer.")
         prune = _prune.choose("auto", ARC_TIME * len(tails) * len(decisions))
         live, needed, self.steers, self.relies, self.affects = prune(
             starts, tails, given, decisions, len(variables)
@@ -66,6 +74,7 @@ class Relevance:
         needed[taken] = False
         self.needed: list[int] = np.flatnonzero(needed[: len(variables)]).tolist()
         self.blocks = self._blocks()
+        self.cyclic = {b[0] for b in self.blocks if len(b) > 1 or self.steers[b[0]]}
 
         kept, at = np.where(live, tails, -1).tolist(), starts.tolist()
         known = [[p for p in kept[at[v] : at[v + 1]] if p >= 0] for v in decisions.tolist()]

@@ -4,11 +4,9 @@ import copy
 import numbers
 from typing import Any
 
-import numpy as np
-
 from factorlab.algebra.factor import as_names, wrap
 from factorlab.algebra.solver import ExecutorName
-from factorlab.aliases import Array, Seed
+from factorlab.aliases import Seed
 from factorlab.collector import collector_paused
 from factorlab.cpds.base import CPD
 from factorlab.cpds.tabular import Tabular
@@ -70,21 +68,11 @@ def solve(
     relevance = Relevance(diagram, setting.case)
     worth = setting.worth(relevance.needed, relevance.families)
 
-    hard = [b for b in relevance.blocks if len(b) > 1 or relevance.relies[b[0], b[0]]]
-    policies, optimal = None if hard else update_all(worth), True
+    policies, optimal = None if relevance.cyclic else update_all(worth), True
     if policies is None:
-        updater, policies, rng = Updater(worth, relevance), worth.uniform(), None
         if setting.evidence:
-            setting.weigh(worth, policies)  # refuse impossible evidence before any search
-        for block in relevance.blocks:
-            if block not in hard:
-                updater.update(policies, block[0])
-                continue
-            best: Array | None = updater.exhaust(policies, block, restarts, max_search / len(hard))
-            if best is None:
-                rng = np.random.default_rng(rng or seed)
-                best, optimal = updater.climb(policies, block, restarts, rng), False
-            policies = best
+            setting.weigh(worth, worth.uniform())  # refuse impossible evidence before any search
+        policies, optimal = Updater(worth, relevance).solve(max_search, restarts, seed)
 
     spans = zip(relevance.families, worth.starts, worth.starts[1:], strict=False)
     rules = {

@@ -2,12 +2,13 @@
 
 import contextlib
 import graphlib
+import itertools
 import math
 
 import numpy as np
 
 from factorlab.algebra.tables import Results, Scaling, per_table
-from factorlab.aliases import Array
+from factorlab.aliases import Array, Seed
 from factorlab.inference.decisions.proportion import in_proportion
 from factorlab.inference.decisions.relevance import Relevance
 from factorlab.inference.decisions.worth import ALL_PARTS, Part, Worth
@@ -53,6 +54,20 @@ class Updater:
 
     def __init__(self, worth: Worth, relevance: Relevance) -> None:
         self.worth, self.relevance = worth, relevance
+
+    def solve(self, max_search: float, restarts: int, seed: Seed) -> tuple[Array, bool]:
+        """Solve block after block; return the policies (cells, 1), and if they are optimal."""
+        policies, cyclic, rng = self.worth.uniform(), self.relevance.cyclic, None
+        for block in self.relevance.blocks:
+            if block[0] not in cyclic:
+                self.update(policies, block[0])
+                continue
+            best = self.exhaust(policies, block, restarts, max_search / len(cyclic))
+            if best is None:
+                rng = rng or np.random.default_rng(seed)
+                best = self.climb(policies, block, restarts, rng)
+            policies = best
+        return policies, rng is None
 
     def table(self, policies: Array, d: int, groups: int | None = None) -> Array:
         """View a decision's policy as (situations, actions, rows), or in so many equal groups."""
@@ -114,13 +129,16 @@ class Updater:
         self, start: Array, block: list[int], restarts: int, rng: "np.random.Generator"
     ) -> Array:
         """Update a block, last first, until nothing changes: from `start` and random policies."""
+        self.worth.require(restarts)
         policies = start.repeat(restarts, 1)
         for d in block:
             others = self.table(policies, d)[..., 1:]
-            others[:] = rng.exponential(size=others.shape) ** 4
+            others[:] = (
+                rng.exponential(size=others.shape) ** 4
+            )  # mostly one action, but all can occur
             others /= others.sum(1, keepdims=True)
         settled, last = 0, None
-        for d in block * MOST_SWEEPS:
+        for d in itertools.islice(itertools.cycle(block), MOST_SWEEPS * len(block)):
             last = self.update(policies, d, last)
             settled = 1 + settled if last else 0 if self.relevance.steers[d] else 1
             if settled == len(block):
@@ -144,7 +162,7 @@ class Updater:
 
         digits = [(d, s) for d in tried for s in range(shapes[d][0] // contexts)]
         count = math.prod([shapes[d][1] for d, _ in digits])
-        step, best = max(8, BATCH_CELLS // len(start)), start[:, :0]
+        step, best = max(1, BATCH_CELLS // len(start)), start[:, :0]
         for first in range(0, count, step):
             codes = np.arange(first, min(first + step, count))
             policies = start.repeat(len(codes), 1)

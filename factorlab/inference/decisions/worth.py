@@ -35,7 +35,7 @@ from factorlab.planning.search import search
 PRODUCT = np.array([[[1.0, 0], [0, 1]], [[0, 1], [0, 0]]])  # (p, a) (q, b) = (p q, p b + a q)
 _AXES = tuple(Variable(name, 1) for name in "abc")  # only mark that a table has no batch axis
 SECOND_PROGRAM = 1e6  # multiply-adds from which a program without the down pass pays
-WORKING_COPIES = 32  # of the policies, in an update
+WORKING_COPIES = 16  # of the policies, in an update
 EVEN = 1e6  # utilities are even if their whole range is within this factor of the smallest
 
 
@@ -82,11 +82,8 @@ class Worth:
     ) -> None:
         self.counts = [math.prod([v.size for v in family]) for family in families]
         self.starts = list(itertools.accumulate(self.counts, initial=0))
-        limits.require(
-            8 * WORKING_COPIES * min(self.starts[-1], 10**300),
-            "working on the policies",
-            "Let the decisions know less.",
-        )
+        self._limits = limits
+        self.require(1)
         self.actions = [family[-1].size for family in families]
         self._starts = np.array(self.starts)
 
@@ -128,6 +125,12 @@ class Worth:
                 self._program(goal), self._constants, SumProduct, self._executor
             )
         return self._solvers[goal]
+
+    def require(self, strategies: int) -> None:
+        """Refuse to work on more strategies at once than there is memory for."""
+        needed = 8 * WORKING_COPIES * min(strategies * self.starts[-1], 10**300)
+        advice = "Let the decisions know less, or use fewer restarts."
+        self._limits.require(needed, "working on the policies", advice)
 
     def uniform(self) -> Array:
         """Return the policies (cells, 1) that take every action equally often."""
