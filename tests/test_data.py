@@ -49,7 +49,7 @@ def test_numpy_text(labels):
     assert_array_equal(encode_columns([fl.Variable("A", labels)], data)[0], codes)
 
 
-@pytest.mark.parametrize("labels", [[0, 1, 2], [5, -3, 0], [2, 1, 70], [10**9, 0, 7], [-100, 100]])
+@pytest.mark.parametrize("labels", [[0, 1, 2], [5, -3, 0], [2, 1, 70], [10**8, 0, 7], [-100, 100]])
 @pytest.mark.parametrize(
     "convert",
     [
@@ -100,6 +100,8 @@ def test_variables_are_read_off_the_data():
     assert list(variables_of(data, names=["Y", "X"])) == ["Y", "X"]
     late = {"V": np.ones((100, 3)), "W": [1.0] * 99 + [0.5], "Z": np.r_[np.ones(99), 0.5]}
     assert [v.dim for v in variables_of(late).values()] == [3, 1, 1]
+    whole = {"A": np.arange(200.0), "B": 1e9 + np.arange(200) % 3, "C": np.arange(200)}
+    assert [v.dim for v in variables_of(whole).values()] == [1, 1, None]
 
 
 @pytest.mark.parametrize(

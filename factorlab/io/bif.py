@@ -1,17 +1,16 @@
 """The Bayesian Interchange Format, as bnlearn, JavaBayes, aGrUM and pgmpy write it."""
 
+import itertools
 import math
 import re
 from typing import Any
 
 from factorlab.algebra.variable import Variable
-from factorlab.collector import collector_paused
 from factorlab.cpds.base import describe_row
-from factorlab.errors import FormatError, ModelError, listing
-from factorlab.io.network import Family, build_network
-from factorlab.io.source import MOST_CELLS, Source
-from factorlab.models.bayes_net import BayesNet
-from factorlab.planning.limits import MOST_AXES
+from factorlab.errors import FormatError, listing
+from factorlab.io.export import export, quoted
+from factorlab.io.network import Family, Network
+from factorlab.io.source import Source
 
 _LEXEME = re.compile(r'"((?:[^"\\\n]|\\.)*+)"|//.*|/\*(?s:.*?)(?:\*/|(\Z))')
 _BLOCK = re.compile(
@@ -22,11 +21,13 @@ _TYPE = re.compile(r"\btype\s++discrete\s*+\[\s*+(\d{1,9})\s*+\]\s*+\{([^{}]*+)\
 _PROPERTY = re.compile(r"(?:^|(?<=;))[ \t]*+property\b[^;\n]*+", re.MULTILINE)
 _SPACED_WORD = re.compile(r"(?:[(\[][^()\[\]]*+[)\]]|[^,])++")  # such as 'very low' or '(0, 5]'
 _KEYWORD = re.compile(r"(table|default)\b")
-_NOT_UTF8 = re.compile("[\udc80-\udcff]")
+_NOTE = re.compile(r"\bproperty\s++factorlab\s*+=\s*+(\0\d++)")
+_BARE = re.compile(
+    r"(?!(?:network|variable|probability|property|type|discrete|table|default)\Z)\w+", re.ASCII
+)
 
 
-@collector_paused
-def read_bif(source: Source) -> BayesNet:
+def read(source: Source) -> Any:
     """Parse a BIF file."""
     return _Reader(source).read()
 
@@ -35,9 +36,8 @@ class _Reader:
     def __init__(self, source: Source) -> None:
         self.source, self.error = source, source.error
         self.strings: list[str] = []
-        self.variables: dict[str, Variable] = {}
+        self.network = Network(source, source.error)
         self.places: dict[str, dict[str, int]] = {}  # of each variable's states
-        self.cells = 0
         if any(mark in source.text for mark in ('"', "//", "/*")):
             source.text = _LEXEME.sub(self._set_aside, source.text)
 
@@ -60,32 +60,23 @@ class _Reader:
             return [self.strings[int(word[1:])] if word[0] == "\0" else word for word in words]
         return words
 
-    def read(self) -> BayesNet:
-        text, declared, blocks, end = self.source.text, {}, [], 0
+    def read(self) -> Any:
+        text, declared, blocks, end = self.source.text, self.network.variables, [], 0
         for block in _BLOCK.finditer(text):
             self._check_gap(end, block.start())
             end = block.end()
             if not block[4]:
                 raise self.error(block.start(), "this block's braces are not closed")
             if block[1] is not None:
-                declared[self._declare(block)] = block.start()
+                self._declare(block)
             elif block[2] is not None:
                 blocks.append(block)
         self._check_gap(end, len(text))
         if not declared and not re.search(r"\bnetwork\b.*\s*\{", text[:1000]):
             raise self.error(0, "this is not a BIF file: it declares no network and no variable")
-
-        families: dict[str, Family] = {}
         for block in blocks:
-            family = self._family(block)
-            if families.setdefault(family.child.name, family) is not family:
-                raise self.error(
-                    block.start(), f"{family.child.name!r} has a second probability block"
-                )
-        for name, offset in declared.items():
-            if name not in families:
-                raise self.error(offset, f"{name!r} has no probability block")
-        return build_network([families[name] for name in declared], self.source)
+            self.network.define(self._family(block), block.start())
+        return self.network.build("probability block")
 
     def _check_gap(self, start: int, stop: int) -> None:
         """Pass over text between blocks, unless it is the remains of one."""
@@ -95,50 +86,34 @@ class _Reader:
                 "this brace belongs to no network, variable or probability block",
             )
 
-    def _declare(self, block: re.Match[str]) -> str:
+    def _declare(self, block: re.Match[str]) -> None:
         at, names = block.start(), self._words(block[1], 1)
         if len(names) != 1:
             raise self.error(at, "a variable needs one name")
         name, kinds = names[0], list(_TYPE.finditer(block[3]))
         if len(kinds) != 1:
             raise self.error(at, f"{name!r} needs one 'type discrete [ count ] {{ states }}'")
-        if name in self.variables:
-            raise self.error(at, f"{name!r} is declared twice")
         count = int(kinds[0][1])
         states = self._words(kinds[0][2], count)
         if len(states) != count:
             raise self.error(at, f"{name!r} declares {count} states, and lists {listing(states)}")
-        if _NOT_UTF8.search("".join([name, *states])):
-            raise self.error(at, f"the name or a state of {name!r} is not UTF-8; save the file so")
-        try:
-            self.variables[name] = Variable(name, states)
-        except ModelError as error:
-            raise self.error(at, str(error)) from None
-        self.places[name] = {state: i for i, state in enumerate(states)}
-        return name
+        note = _NOTE.search(block[3]) if self.strings else None
+        variable = self.network.declare(
+            name, states, at, note=self._words(note[1])[0] if note else ""
+        )
+        self.places[variable.name] = {state: i for i, state in enumerate(states)}
 
     def _scope(self, block: re.Match[str]) -> list[Variable]:
         """Read the child and the parents from the head of a probability block."""
         at, head = block.start(), block[2].replace("|", ",")
         names = self._words(head)
-        if not all(name in self.variables for name in names):
+        if not all(name in self.network.variables for name in names):
             spaced = self._words(head, head.count(",") + 1)
-            names = spaced if all(name in self.variables for name in spaced) else names
-        for name in names:
-            if name not in self.variables:
-                raise self.error(at, f"{name!r} is not a declared variable")
-        if not names or len(set(names)) < len(names):
-            raise self.error(at, f"a block needs a child and distinct parents, not {names}")
+            names = spaced if all(name in self.network.variables for name in spaced) else names
+        scope = self.network.scope(names, at)
         if "|" in block[2] and len(self._words(block[2].partition("|")[0], 1)) != 1:
             raise self.error(at, "a block needs exactly one variable before the '|'")
-        scope = [self.variables[name] for name in names]
-        self.cells += math.prod([variable.size for variable in scope])
-        if self.cells > MOST_CELLS or len(scope) > MOST_AXES:
-            raise self.error(
-                at,
-                f"the table of {names[0]!r} takes the model over the limit of {MOST_CELLS:,} "
-                f"cells, or has over {MOST_AXES} axes",
-            )
+        self.network.cells(scope, at)
         return scope
 
     def _entries(
@@ -213,10 +188,40 @@ class _Reader:
             elif default:
                 words += default[0]
             else:
-                absent = describe_row(child.name, parents, row)
-                raise self.error(block.start(), f"the row of {absent} is missing")
+                why = f"the row of {describe_row(child.name, parents, row)} is missing"
+                if re.search(r"\bproperty\s+function\b", block[3]):
+                    why += "; 'property function' is not supported"
+                raise self.error(block.start(), why)
 
         def error(row: int, message: str) -> FormatError:
             return self.error((entries.get(row) or table or entries["default"])[1], message)
 
         return Family(child, parents, words, error)
+
+
+def write(model: Any) -> str:
+    """Write a Bayesian network, one labelled row a line."""
+    nodes, parts = export(model, "BIF"), ["network unknown {\n}\n"]
+    names = {node.name: _word(node.name) for node in nodes}
+    states = {node.name: list(map(_word, node.states)) for node in nodes}
+    for node in nodes:
+        labels = states[node.name]
+        note = f'  property factorlab = "{node.note()}";\n' if node.tied_to else ""
+        parts.append(
+            f"variable {names[node.name]} {{\n"
+            f"  type discrete [ {len(labels)} ] {{ {', '.join(labels)} }};\n{note}}}\n"
+        )
+    for node in nodes:
+        rows = node.rows(", ")
+        if node.parents:
+            heads = map(", ".join, itertools.product(*map(states.__getitem__, node.parents)))
+            body = "(" + ";\n  (".join(map(") ".join, zip(heads, rows, strict=True)))
+            given = " | " + ", ".join(map(names.__getitem__, node.parents))
+        else:
+            body, given = f"table {next(rows)}", ""
+        parts.append(f"probability ( {names[node.name]}{given} ) {{\n  {body};\n}}\n")
+    return "".join(parts)
+
+
+def _word(text: str) -> str:
+    return text if _BARE.fullmatch(text) else quoted(text)

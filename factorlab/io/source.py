@@ -1,6 +1,7 @@
-"""The text of a file, and errors that point into it."""
+"""The content of a file, and errors that point into it."""
 
 import contextlib
+import io
 import math
 import os
 import re
@@ -15,56 +16,82 @@ import numpy as np
 from factorlab.aliases import Array
 from factorlab.errors import FormatError, format_bytes
 
-MOST_BYTES = 1 << 28  # of a file, after decompression
+Path = str | os.PathLike[str]
+
+MOST_BYTES = 1 << 28  # of a model file, before and after decompression
 MOST_CELLS = 1 << 25  # in all the tables of a model
+MOST_STATES = 1 << 22  # where a file gives only their count
+MOST_DEPTH = 200  # of nested XML elements or JSON values
 
-_CHUNK = 1 << 16
-_FAR_EXPONENT = re.compile(r"-0*[1-9]\d\d")
+_CHUNK = 1 << 20
+_FAR_EXPONENT = re.compile(rb"-0*[1-9]\d\d")
 
 
-def extension(path: str | os.PathLike[str]) -> str:
+def extension(path: Path) -> str:
     """Return the extension in lower case, not counting ``.gz``."""
     return os.path.splitext(os.fspath(path).lower().removesuffix(".gz"))[1]
 
 
+def is_packed(path: Path) -> bool:
+    """Say whether the name is that of a gzipped file."""
+    return os.fspath(path).lower().endswith(".gz")
+
+
 @dataclass
 class Source:
-    """A file's name and text. A reader may replace the text if it keeps the line breaks."""
+    """A file's name and bytes."""
 
     name: str
-    text: str
+    data: bytes
 
     @classmethod
-    def read(cls, path: str | os.PathLike[str]) -> "Source":
-        """Read UTF-8 text. Other bytes are kept as escapes, as they may stand in comments."""
-        name = os.fspath(path)
-        if name.lower().endswith(".gz"):
+    def read(cls, path: Path, most: int | None = None) -> "Source":
+        """Read and unpack a file of at most `most` bytes; by default, the limit for a model."""
+        name, most = os.fspath(path), most or MOST_BYTES
+        too_large = FormatError(f"{name}: is over the limit of {format_bytes(most)}")
+        if os.stat(name).st_size > most:
+            raise too_large
+        if is_packed(name):
             from gzip import open as opener
         else:
             opener = open  # type: ignore[assignment]
-        with opener(name, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
+        with opener(name, "rb") as file:
             try:
-                text = "".join(
-                    islice(iter(lambda: file.read(_CHUNK), ""), MOST_BYTES // _CHUNK + 1)
-                )
+                chunks = list(islice(iter(lambda: file.read(_CHUNK), b""), most // _CHUNK + 1))
             except (OSError, EOFError, zlib.error) as error:
                 raise FormatError(f"{name}: cannot be read: {error}") from None
-        if len(text) > MOST_BYTES:
-            raise FormatError(f"{name}: is over the limit of {format_bytes(MOST_BYTES)}")
+        if sum(map(len, chunks)) > most:
+            raise too_large
+        return cls(name, b"".join(chunks))
+
+    @cached_property
+    def text(self) -> str:
+        """The UTF-8 text. Other bytes are kept as escapes, as they may stand in comments.
+
+        A reader may replace the text if it keeps the line breaks.
+        """
+        return self.decode("utf-8-sig", "surrogateescape")
+
+    def decode(self, encoding: str, errors: str = "strict") -> str:
+        """Return the text, with every kind of line break as a line feed."""
+        text = io.TextIOWrapper(io.BytesIO(self.data), encoding, errors).read()
         if "\0" in text:
-            raise FormatError(f"{name}: is not UTF-8 text; is it UTF-16, or compressed?")
-        return cls(name, text)
+            raise FormatError(f"{self.name}: is not UTF-8 text; is it UTF-16, or compressed?")
+        return text
 
     def error(self, offset: int, message: str) -> FormatError:
-        """Make an error for the line at `offset`."""
-        line = self.text.count("\n", 0, offset) + 1
+        """Make an error for the line at `offset` in the text."""
+        return self.error_in(self.text.count("\n", 0, offset) + 1, message)
+
+    def error_in(self, line: int, message: str) -> FormatError:
+        """Make an error for a line."""
         return FormatError(f"{self.name}, line {line}: {message}")
 
     def numbers(self, words: Sequence[str]) -> Array | tuple[int, str]:
         """Convert words of the text to floats, or return the first that is none and why."""
         with contextlib.suppress(ValueError):
             numbers = np.fromiter(map(float, words), float, len(words))
-            if np.isfinite(numbers).all() and not self._may_underflow:
+            if np.isfinite(numbers).all() and (numbers.all() or not self._may_underflow):
                 return numbers
         for index, word in enumerate(words):
             try:
@@ -78,4 +105,5 @@ class Source:
 
     @cached_property
     def _may_underflow(self) -> bool:
-        return bool(_FAR_EXPONENT.search(self.text)) or "0" * 200 in self.text
+        data = self.data.replace(b"\0", b"")  # XML may be in UTF-16
+        return bool(_FAR_EXPONENT.search(data)) or b"0" * 200 in data

@@ -1,20 +1,21 @@
 """The model and evidence files of the UAI inference competitions."""
 
-import functools
-import itertools
 import math
 import re
+from typing import Any
 
-from factorlab.algebra.factor import Factor, wrap
+import numpy as np
+
+from factorlab.algebra.factor import Factor, stored, wrap
+from factorlab.algebra.semirings import SumProduct
 from factorlab.algebra.variable import Variable
-from factorlab.errors import FormatError
-from factorlab.io.network import Family, build_network
-from factorlab.io.source import Source
-from factorlab.models.bayes_net import BayesNet
+from factorlab.aliases import Array
+from factorlab.errors import FormatError, listing
+from factorlab.io.export import dense_tables, spell_all
+from factorlab.io.network import Locate, Network, word_at
+from factorlab.io.source import MOST_STATES, Source
 from factorlab.models.markov_net import MarkovNet
 from factorlab.planning.limits import MOST_AXES
-
-MOST_STATES = 1 << 22  # of all variables together
 
 
 class _Words:
@@ -25,9 +26,10 @@ class _Words:
         self.source, self.words, self.at = source, source.text.split(), 0
 
     def error(self, index: int, message: str) -> FormatError:
-        words = re.finditer(r"\S+", self.source.text)
-        word = next(itertools.islice(words, max(0, min(index, len(self.words) - 1)), None), None)
-        return self.source.error(word.start() if word else 0, message)
+        return self.source.error(word_at(self.source.text, max(0, index)), message)
+
+    def after(self, start: int) -> Locate:
+        return lambda index, message: self.error(start + index, message)
 
     def take(self, count: int, what: str) -> list[str]:
         if self.at + count > len(self.words):
@@ -47,7 +49,7 @@ class _Words:
             raise self.error(self.at, f"{self.words[self.at][:40]!r} stands after the end")
 
 
-def read_uai(source: Source) -> BayesNet | MarkovNet:
+def read(source: Source) -> Any:
     """Parse a model file. The last variable of a scope is its fastest, and in BAYES the child."""
     words = _Words(source)
     kind = words.take(1, "the word MARKOV or BAYES")[0].upper()
@@ -57,7 +59,8 @@ def read_uai(source: Source) -> BayesNet | MarkovNet:
     sizes = [words.integer(f"the size of variable {v}", 1) for v in range(n)]
     if sum(sizes) > MOST_STATES:
         raise words.error(2, f"the variables have over the limit of {MOST_STATES:,} states")
-    variables = [Variable(str(v), size) for v, size in enumerate(sizes)]
+    network = Network(source, words.error)
+    variables = [network.declare(str(v), size, 2 + v) for v, size in enumerate(sizes)]
 
     scopes = []
     for index in range(words.integer("the number of tables")):
@@ -75,9 +78,11 @@ def read_uai(source: Source) -> BayesNet | MarkovNet:
         tables.append(words.take(count, f"the end of table {index}"))
     words.finish()
     parts = list(zip(scopes, starts, tables, strict=True))
-    if kind == "BAYES":
-        return build_network(_families(words, variables, parts), source)
-    return MarkovNet([_factor(words, *part) for part in parts], variables)
+    if kind == "MARKOV":
+        return MarkovNet([_factor(words, *part) for part in parts], variables)
+    for (*parents, child), start, table in parts:
+        network.define_table([child, *parents], table, start, words.after(start))
+    return network.build()
 
 
 def _factor(words: _Words, scope: tuple[Variable, ...], start: int, table: list[str]) -> Factor:
@@ -89,24 +94,36 @@ def _factor(words: _Words, scope: tuple[Variable, ...], start: int, table: list[
     return wrap(scope, weights.reshape([variable.size for variable in scope]))
 
 
-def _families(
-    words: _Words,
-    variables: list[Variable],
-    parts: list[tuple[tuple[Variable, ...], int, list[str]]],
-) -> list[Family]:
-    def error(start: int, k: int, row: int, message: str) -> FormatError:
-        return words.error(start + row * k, message)
+def write(model: Any) -> str:
+    """Write a network. Variables and states are numbered in the model's order."""
+    if isinstance(model, MarkovNet):
+        if hasattr(model, "features"):
+            raise FormatError("UAI cannot hold a CRF's features, only the network of its given()")
+        factors = model.factors()
+        kind, scopes, tables = "MARKOV", [f.names for f in factors], list(map(_weights, factors))
+    else:
+        nodes = dense_tables(model, "UAI")
+        if model.ties:
+            raise FormatError(f"UAI cannot hold the ties of {listing(model.ties)}")
+        kind, tables = "BAYES", [table for _, table in nodes]
+        scopes = [tuple(v.name for v in (*node.parents, node.child)) for node, _ in nodes]
+    number = {name: str(v) for v, name in enumerate(model.variables)}
+    sizes = " ".join([str(variable.size) for variable in model.variables.values()])
+    lines = [kind, str(len(number)), sizes, str(len(scopes))]
+    lines += [" ".join([str(len(scope)), *map(number.__getitem__, scope)]) for scope in scopes]
+    lines += [f"\n{len(words)}\n{' '.join(words)}" for words in spell_all(tables)]
+    return "\n".join(lines) + "\n"
 
-    families: dict[str, Family] = {}
-    for (*parents, child), start, table in parts:
-        if child.name in families:
-            raise words.error(start, f"variable {child.name} is the child of a second table")
-        locate = functools.partial(error, start, child.size)
-        families[child.name] = Family(child, parents, table, locate)
-    for v, variable in enumerate(variables):
-        if variable.name not in families:
-            raise words.error(2 + v, f"variable {v} is the child of no table")
-    return [families[variable.name] for variable in variables]
+
+def _weights(factor: Factor) -> Array:
+    if not all(variable.discrete for variable in factor.variables):
+        raise FormatError(f"UAI cannot hold the Gaussian factor over {listing(factor.names)}")
+    table, beyond = stored(factor.to(SumProduct))
+    if beyond:
+        raise FormatError(
+            f"UAI holds plain weights, and those over {listing(factor.names)} are beyond float64"
+        )
+    return np.asarray(table, float)
 
 
 def read_evidence(source: Source, case: int | None) -> dict[str, int]:

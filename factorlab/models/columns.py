@@ -23,6 +23,19 @@ COMPONENT = re.compile(r"(.+)\[(\d{1,9})\]", re.DOTALL)
 _SEPARATORS = re.compile(r"""[\s_.\-'"\[\]\ufeff]""")
 
 
+class CellError(EvidenceError):
+    """A cell holds no value of its variable. `row` is its position."""
+
+    row: int
+
+    @classmethod
+    def at(cls, index: "pd.Index[Any]", row: int, column: str, message: str) -> "CellError":
+        """Make the error, which names the row by its label in `index`."""
+        error = cls(f"row {index[row : row + 1].tolist()[0]!r}, column {column!r}: {message}")
+        error.row = row
+        return error
+
+
 def headers_of(data: Any) -> list[tuple[Any, Any]]:
     """List each column's name and its key in `data`. The column ``3`` has the name ``"3"``."""
     if not isinstance(data, Mapping) and not hasattr(data, "columns"):
@@ -129,10 +142,6 @@ def shared_index(columns: Mapping[str, Any]) -> "pd.Index[Any]":
     return index
 
 
-def _cell_error(index: "pd.Index[Any]", row: int, column: str, message: str) -> EvidenceError:
-    return EvidenceError(f"row {index[row : row + 1].tolist()[0]!r}, column {column!r}: {message}")
-
-
 def fill_states(row: Array, variable: Variable, coded: Coded, index: "pd.Index[Any]") -> None:
     """Fill (rows,) with the state's position in each cell, or -1 where it is missing."""
     codes, labels = coded
@@ -144,7 +153,7 @@ def fill_states(row: Array, variable: Variable, coded: Coded, index: "pd.Index[A
     if UNKNOWN in positions and row.min(initial=0) == UNKNOWN:
         at = int(row.argmin())
         message = f"{labels[codes[at]]!r} is not a state; the states are {listing(variable.states)}"
-        raise _cell_error(index, at, variable.name, message)
+        raise CellError.at(index, at, variable.name, message)
 
 
 def _position(variable: Variable, label: Any) -> int:
@@ -179,4 +188,4 @@ def fill_values(
             try:
                 target[:, row] = part.value(cell)
             except EvidenceError as error:
-                raise _cell_error(index, row, name, str(error)) from None
+                raise CellError.at(index, row, name, str(error)) from None

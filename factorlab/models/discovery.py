@@ -20,6 +20,8 @@ from factorlab.models.columns import (
 )
 from factorlab.models.labels import Coded, declares_states, factorize
 
+MOST_WHOLE = 100  # distinct labels in a column that is of floats, though it has no gap
+
 Domains = Mapping[str, int | Iterable[Label]] | None
 
 
@@ -30,6 +32,7 @@ def variables_of(
 
     A column with a fraction in it is continuous, and so are the columns ``X[0]``, ``X[1]``, ...
     of a vector. Any other has its labels as states: sorted, or in a categorical column's order.
+    Whole floats are integer labels, unless one reaches 1e9 or, with no gap, over 100 differ.
 
     Parameters
     ----------
@@ -100,8 +103,9 @@ def _variable(name: str, parts: dict[str, Any], states: Any) -> tuple[Variable, 
         seen = np.zeros(len(labels) + 1, bool)
         seen[slice(None) if early.all() else codes] = True
         labels = [x for x in itertools.compress(labels, seen) if not is_missing(x)]
-        labels = [int(x) if isinstance(x, float) and x.is_integer() else x for x in labels]
-        if states is None and any(isinstance(label, float | np.floating) for label in labels):
+        labels = [int(x) if _whole(x) and abs(x) < 1e9 else x for x in labels]
+        measured = len(labels) > MOST_WHOLE and _holds_floats(column) and codes.min() >= 0
+        if states is None and (measured or any(isinstance(x, float | np.floating) for x in labels)):
             return Variable(name, dim=1), None
         labels = _sorted(dict.fromkeys(labels))
     if states is not None:
@@ -111,9 +115,18 @@ def _variable(name: str, parts: dict[str, Any], states: Any) -> tuple[Variable, 
     return Variable(name, labels), coded
 
 
+def _whole(label: Any) -> bool:
+    return isinstance(label, float | np.floating) and label.is_integer()
+
+
+def _holds_floats(column: Any) -> bool:
+    dtype = getattr(column, "dtype", None)
+    return getattr(dtype, "kind", "") == "f" or str(dtype).startswith("Float")  # Polars
+
+
 def _plainly_continuous(column: Any) -> int:
     """Return the length of the values if the first cells are vectors or show a fraction, or 0."""
-    if getattr(getattr(column, "dtype", None), "kind", "") == "f" and column.ndim == 1:
+    if _holds_floats(column) and len(column.shape) == 1:
         return int((np.modf(np.asarray(column, float)[:64])[0] ** 2 > 0).any())
     if getattr(column, "ndim", 1) == 2:
         return int(column.shape[1]) if column.shape[1] > 1 else 0

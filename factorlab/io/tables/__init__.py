@@ -1,0 +1,1 @@
+"""Tables of data, as people and spreadsheets save them."""

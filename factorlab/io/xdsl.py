@@ -1,0 +1,193 @@
+"""The XDSL format of GeNIe and SMILE."""
+
+import collections
+import itertools
+import re
+from typing import Any
+
+import numpy as np
+
+from factorlab.algebra.variable import Variable
+from factorlab.aliases import Array
+from factorlab.cpds.deterministic import Deterministic
+from factorlab.cpds.noisy_max import NoisyMax
+from factorlab.cpds.tabular import first_bad_row, normalize_rows
+from factorlab.errors import listing
+from factorlab.io.export import Entry, export, keys_for
+from factorlab.io.markup import DECLARATION, Element, escaped, parse
+from factorlab.io.network import ROUNDING, Network, ranges
+from factorlab.io.source import Source
+from factorlab.io.target import spell
+from factorlab.models.model import Node
+
+_PARAMETERS = {
+    "cpt": ["probabilities"],
+    "deterministic": ["resultingstates"],
+    "noisymax": ["strengths", "parameters"],
+    "decision": [],
+    "utility": ["utilities"],
+    "mau": ["weights"],
+}
+_COMMON = ["state", "parents", "property", "intervals", "pointvalues"]
+_LEAVES = {"parents", *itertools.chain.from_iterable(_PARAMETERS.values())}
+_KEY = re.compile(r"\S+")
+
+
+def read(source: Source) -> Any:
+    """Parse an XDSL file. Nodes go by their ids."""
+    root, network = parse(source, "smile", _LEAVES), Network(source, source.error_in)
+    root.only({"nodes", "extensions", "properties", "cases", "observationcost"})
+    body = root.one("nodes")
+    body.only(_PARAMETERS)
+    for element in body.children:
+        element.only([*_COMMON, *_PARAMETERS[element.tag]])
+        if "dynamic" in element.attributes:
+            raise element.error(f"the dynamic node {_key(element)!r} is not supported")
+        if element.tag != "mau":
+            _declare(network, element)
+    weights = _utility_weights(network, body)
+    for element in body.children:
+        if element.tag != "mau":
+            _define(network, element, weights)
+    return network.build()
+
+
+def _key(element: Element) -> str:
+    return element.attributes.get("id", "")
+
+
+def _declare(network: Network, element: Element) -> None:
+    states = [_key(state) for state in element.all("state")]
+    if not any(states):
+        given = ranges(element.words("intervals")) or element.words("pointvalues")
+        states = given if len(given) == len(states) else states
+    notes = [x.text for x in element.all("property") if _key(x) == "factorlab"]
+    kind = element.tag if element.tag in ("decision", "utility") else "chance"
+    network.declare(_key(element), states, element.line, kind, "".join(notes))
+
+
+def _define(network: Network, element: Element, weights: dict[str, float]) -> None:
+    at = element.line
+    scope = network.scope([_key(element), *element.words("parents")], at)
+    if element.tag == "decision":
+        network.define_node(scope, None, at)
+    elif element.tag == "noisymax":
+        network.define_node(scope, _noisy_max(network, element, scope), at)
+    elif element.tag == "deterministic":
+        network.define_node(scope, _deterministic(network, element, scope), at)
+    else:
+        table = element.one(_PARAMETERS[element.tag][0])
+        words = table.text.split()
+        if _key(element) in weights:
+            with np.errstate(over="ignore", invalid="ignore"):  # refused when it is read again
+                words = spell(weights[_key(element)] * network.numbers(words, table.locate()))
+        network.define_table(scope, words, at, table.locate())
+
+
+def _utility_weights(network: Network, body: Element) -> dict[str, float]:
+    """Return what each utility under a MAU node counts in the total. MAU nodes are not kept."""
+    weights: dict[str, float] = collections.defaultdict(float)
+    if not body.all("mau"):
+        return weights
+    places = {_key(element): i for i, element in enumerate(body.children)}
+    if len(places) < len(body.children):
+        raise body.error("a MAU node has the id of another node")
+    for element in reversed(body.all("mau")):
+        key, parents, given = _key(element), element.words("parents"), element.one("weights")
+        for parent in parents:
+            place = places.get(parent, len(places))
+            if place >= places[key] or body.children[place].tag not in ("utility", "mau"):
+                raise element.error(
+                    f"the MAU node {key!r} is supported only over earlier utility and MAU nodes, "
+                    f"unlike {parent!r}"
+                )
+        numbers = network.numbers(given.text.split(), given.locate()).tolist()
+        if len(numbers) != len(parents):
+            raise given.error(f"{key!r} needs {len(parents)} weights, not {len(numbers)}")
+        for parent, number in zip(parents, numbers, strict=True):
+            weights[parent] += weights.get(key, 1.0) * number
+    return weights
+
+
+def _deterministic(network: Network, element: Element, scope: list[Variable]) -> Deterministic:
+    (child, *parents), given = scope, element.one("resultingstates")
+    results, rows = given.text.split(), network.cells(scope, element.line) // child.size
+    if len(results) != rows:
+        raise given.error(f"{child.name!r} needs {rows} resulting states, not {len(results)}")
+    if unknown := set(results).difference(child.states):
+        states = listing(child.states)
+        raise given.error(f"{min(unknown)!r} is none of the states of {child.name!r}: {states}")
+    cases = itertools.product(*(parent.states for parent in parents))
+    return Deterministic(dict(zip(cases, results, strict=True)))
+
+
+def _noisy_max(network: Network, element: Element, scope: list[Variable]) -> NoisyMax:
+    """Read rows that come, for each parent, in the order of its strengths; then the leak."""
+    (child, *parents), given = scope, element.one("parameters")
+    strengths, error = element.words("strengths"), given.locate()
+    starts = list(itertools.accumulate([parent.size for parent in parents], initial=0))
+    numbers = network.numbers(given.text.split(), error)
+    if (len(strengths), len(numbers)) != (starts[-1], size := (starts[-1] + 1) * child.size):
+        raise element.error(
+            f"{child.name!r} needs {starts[-1]} strengths and {size} parameters, "
+            f"not {len(strengths)} and {len(numbers)}"
+        )
+    rows = numbers.reshape(-1, child.size)
+    if problem := first_bad_row(rows, ROUNDING):
+        raise error(problem[0] * child.size, f"a row of {child.name!r} {problem[1]}")
+    rows, effects = normalize_rows(rows), []
+    for parent, (start, stop) in zip(parents, itertools.pairwise(starts), strict=True):
+        row_of = {word: row for row, word in enumerate(strengths[start:stop], start)}
+        if row_of.keys() != set(map(str, range(parent.size))):
+            raise element.error(
+                f"the strengths of {child.name!r} must number each state of {parent.name!r} once"
+            )
+        effects.append(rows[[row_of[str(state)] for state in range(parent.size)]])
+    return NoisyMax(effects, rows[-1], descending=True)
+
+
+def write(model: Any) -> str:
+    """Write a Bayesian network or an influence diagram."""
+    nodes = export(model, "XDSL", decisions=True, own=_is_noisy_max)
+    keys = keys_for((node.name for node in nodes), _KEY)
+    ids = {name: escaped(key) for name, key in keys.items()}
+    lines = [DECLARATION, '<smile version="1.0" id="Network1" numsamples="10000">', "  <nodes>"]
+    for node in nodes:
+        tag, parameters = _parameters(node, bool(model.ties))
+        parts = {"parents": " ".join(map(ids.__getitem__, node.parents))}
+        parts |= zip(_PARAMETERS[tag], parameters, strict=True)
+        lines.append(f'    <{tag} id="{ids[node.name]}">')
+        lines += [f'      <state id="{escaped(state)}" />' for state in node.states]
+        lines += [f"      <{part}>{text}</{part}>" for part, text in parts.items() if text]
+        if note := node.note(keys[node.name]):
+            lines.append(f'      <property id="factorlab">{escaped(note)}</property>')
+        lines.append(f"    </{tag}>")
+    return "\n".join([*lines, "  </nodes>", "</smile>", ""])
+
+
+def _idle(effect: Array) -> Array:
+    """List the states of a parent that leave the child in its last state."""
+    return np.flatnonzero(~effect[:, :-1].any(1))
+
+
+def _is_noisy_max(node: Node) -> bool:
+    """Say whether SMILE's noisy-MAX holds the node: worst state first, and each parent can rest."""
+    cpd = node.cpd
+    return type(cpd) is NoisyMax and cpd.descending and all(len(_idle(e)) for e in cpd.effects)
+
+
+def _parameters(entry: Entry, ties: bool) -> tuple[str, list[str]]:
+    """Return a node's tag, and the text of each of its `_PARAMETERS`."""
+    if entry.node is None:
+        return entry.kind, [" ".join(entry.words)] * (entry.kind == "utility")
+    cpd = entry.node.cpd
+    if isinstance(cpd, NoisyMax) and not entry.words:
+        orders = [sorted(range(len(e)), key=int(_idle(e)[-1]).__eq__) for e in cpd.effects]
+        rows = [effect[order] for effect, order in zip(cpd.effects, orders, strict=True)]
+        strengths = map(str, itertools.chain.from_iterable(orders))
+        return "noisymax", [" ".join(strengths), " ".join(spell(np.vstack([*rows, cpd.leak])))]
+    plain = isinstance(cpd, Deterministic) and all(map(_KEY.fullmatch, entry.states))
+    if plain and not ties and set(entry.words) <= {"0.0", "1.0"}:  # ties share numbers, not labels
+        chosen = itertools.compress(itertools.cycle(entry.states), map("1.0".__eq__, entry.words))
+        return "deterministic", [escaped(" ".join(chosen))]
+    return "cpt", [" ".join(entry.words)]
