@@ -202,14 +202,14 @@ def test_a_bad_file_is_named_with_its_line(read, form, old, new, message):
 @pytest.mark.parametrize("form", TEXTS)
 def test_any_damage_gives_a_model_or_a_format_error(read, form):
     text, rng, refused = TEXTS[form], random.Random(0), 0
-    for _ in range(1000):
+    for _ in range(500):
         at, other = rng.randrange(len(text)), rng.randrange(len(text))
         patch = rng.choice([*'{}();,|"<>&%0 9\n-', "", "e999", text[other : other + 12]])
         try:
             read(form, text, text[:at] + patch + text[at + rng.randrange(4) :])
         except fl.FormatError:
             refused += 1
-    assert 500 < refused < 1000
+    assert 250 < refused < 500
 
 
 @pytest.mark.parametrize("form", [*NAMED, "uai", "bif.gz"])

@@ -29,7 +29,7 @@ HOMES = {
     "BayesNet": "models.bayes_net",
     "MarkovNet": "models.markov_net",
     "CRF": "models.log_linear",
-    "Features": "models.features",
+    "Features": "models.log_linear",
     "DBN": "models.dbn",
     "InfluenceDiagram": "models.influence",
     "Deterministic": "cpds.deterministic",
