@@ -1,5 +1,6 @@
 """Fits with known answers: closed forms, pitfalls, and other libraries."""
 
+import functools
 import math
 import pickle
 
@@ -241,3 +242,29 @@ def test_from_graph():
 def test_mistakes_are_named(options, message):
     with pytest.raises(fl.Error, match=message):
         fl.fit(pair(), **{"data": {"A": [0, 1], "B": [0, None]}} | options)
+
+
+def test_a_softmax_learns_from_samples_of_its_missing_inputs():
+    def logistic(slope):
+        net = lone(fl.Gaussian(0, 1))
+        net.add("C", fl.Softmax([[0], [slope]], [0, 0]), ["Y"])
+        return net
+
+    data = logistic(2).sample(400, seed=0)
+    whole = fl.fit(logistic(0), data).model.cpds["C"].weights
+    data.loc[(data["C"] == 1) & (data.index % 2 == 0), "Y"] = np.nan  # dropping would bias it
+    with pytest.raises(fl.ModelError, match="LikelihoodWeighting"):
+        fl.fit(logistic(0), data)
+    engine = functools.partial(fl.LikelihoodWeighting, samples=100, seed=0)
+    cpd = fl.fit(logistic(0), data, engine=engine, max_iter=8).model.cpds["C"]
+    assert np.diff(cpd.weights, axis=0) == approx(np.diff(whole, axis=0), abs=0.3)
+    assert np.diff(cpd.bias) == approx(0, abs=0.3)
+
+
+def test_probabilistic_pca_reaches_its_closed_form_on_unscaled_data():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 6)) @ rng.normal(size=(6, 6)) * np.logspace(-1, 3, 6)
+    spectrum = np.linalg.eigvalsh(np.cov(x.T, bias=True))
+    spectrum[:-2] = spectrum[:-2].mean()
+    best = -150 * np.log(2 * np.pi * np.e * spectrum).sum()
+    assert fl.fit(fl.zoo.probabilistic_pca(2, 6), {"x": x}, seed=0).log_likelihood > best - 0.5

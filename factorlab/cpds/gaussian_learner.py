@@ -36,7 +36,9 @@ class GaussianLearner(Learner[Gaussian]):
         # The work is done on `_basis @ child`, in which exact relations are single components.
         basis, variances = forms.decorrelate(cpd.cov, "the covariance")
         self._noisy: Any = variances > 0
-        self._basis = np.where(self._noisy.all(-1)[..., None, None], np.eye(self._d), basis)
+        self._basis = np.where(
+            self._noisy.all(-1, keepdims=True)[..., None], np.eye(self._d), basis
+        )
         self._back = forms.unit_inverse(self._basis)
         self._start = np.where(self._noisy, variances, 1.0)
         self._floor = np.zeros(variances.shape)

@@ -173,8 +173,8 @@ class Asked(Families):
             return self._seen(family)
         if gappy := [v.name for v in node.parents if not v.discrete and v.name not in self.known]:
             raise ModelError(
-                f"{node.child.name!r} cannot be fitted while its continuous parent {gappy[0]!r} is "
-                f"hidden; observe that, or put {node.child.name!r} in fixed="
+                f"{node.child.name!r} cannot be fitted by this engine while its continuous parent "
+                f"{gappy[0]!r} is hidden; observe that, or use engine=LikelihoodWeighting"
             )
         return self._seen([v for v in family if v.discrete])
 

@@ -55,26 +55,9 @@ class Encoder:
                     f"{name!r} is forced in row {gaps.argmax()}, and has no value there"
                 )
         states = cases.states[: len(self.layout.shown)]
-        return Batch(states, cases.values, self._weigh(weights, tables, lengths), forced, bounds)
-
-    def _weigh(self, weights: Any, tables: list[Any], lengths: list[int]) -> Array:
-        """Return a weight for each row or step."""
-        if weights is None:
-            return np.broadcast_to(1.0, sum(lengths))
-        if isinstance(weights, str):
-            columns = [
-                _numbers(_column(t, weights), n, "weights")
-                for t, n in zip(tables, lengths, strict=True)
-            ]
-            if self.dynamic and any(np.ptp(column) for column in columns if len(column)):
-                raise EvidenceError(f"a sequence has one weight, and {weights!r} varies within one")
-            return np.concatenate([np.empty(0), *columns])
-        if self.dynamic:
-            return _numbers(weights, len(lengths), "weights, one for each sequence,").repeat(
-                lengths
-            )
-        _require_aligned(weights, tables[0], "weights")
-        return _numbers(weights, lengths[0], "weights")
+        return Batch(
+            states, cases.values, weigh(weights, tables, lengths, self.dynamic), forced, bounds
+        )
 
     def _forced(self, given: Any, tables: list[Any], lengths: list[int]) -> dict[str, Array]:
         """Return the flags of each variable that `given` names."""
@@ -110,6 +93,24 @@ class Encoder:
                     start : start + n
                 ] = flags
         return forced
+
+
+def weigh(weights: Any, tables: list[Any], lengths: list[int], dynamic: bool) -> Array:
+    """Return a weight for each row or step."""
+    if weights is None:
+        return np.broadcast_to(1.0, sum(lengths))
+    if isinstance(weights, str):
+        columns = [
+            _numbers(_column(t, weights), n, "weights")
+            for t, n in zip(tables, lengths, strict=True)
+        ]
+        if dynamic and any(np.ptp(column) for column in columns if len(column)):
+            raise EvidenceError(f"a sequence has one weight, and {weights!r} varies within one")
+        return np.concatenate([np.empty(0), *columns])
+    if dynamic:
+        return _numbers(weights, len(lengths), "weights, one for each sequence,").repeat(lengths)
+    _require_aligned(weights, tables[0], "weights")
+    return _numbers(weights, lengths[0], "weights")
 
 
 def _of_chunk(given: Any, chunk: int) -> Any:

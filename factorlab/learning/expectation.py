@@ -12,6 +12,7 @@ from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array
 from factorlab.cpds.learner import Reads, add
 from factorlab.errors import ImpossibleEvidence, listing
+from factorlab.inference.beliefs import Beliefs
 from factorlab.inference.exact import JunctionTree
 from factorlab.inference.families import Asked, Exact, Families, columns_of
 from factorlab.inference.sequences.engine import ForwardBackward
@@ -85,7 +86,7 @@ class Expectation:
     def size(self) -> int:
         """How many rows to take at once."""
         if self._make is not None:
-            return PIECE
+            return max(1, min(PIECE, 4 * PIECE_CELLS // getattr(self._engine, "samples", 1)))
         if isinstance(self._model, DBN):
             return PIECE // 4
         model = self._engine.snapshot
@@ -138,8 +139,7 @@ class Expectation:
         if not isinstance(engine, JunctionTree):
             beliefs = engine.believe(cases, batched=True)
             totals.append(_weighed(beliefs.totals(), batch))
-            columns = columns_of(engine.snapshot, cases)
-            yield nodes, 0, Asked(*columns, batch.weights, lambda names: beliefs.joint(names)[1])
+            yield nodes, 0, _families(beliefs, batch.weights)
             return
         groups: Any = None if engine.snapshot.offsets else engine.queries.patterns(cases)
         for rows in groups or [slice(None)]:
@@ -185,6 +185,16 @@ class Counting(Expectation):
                     totals.append(float(np.ravel(logs) @ batch.weights[rows]))
             weights = np.ascontiguousarray(batch.weights[rows])
             yield self._slices[kind], kind, Families(columns, frozenset(columns), weights)
+
+
+def _families(beliefs: Beliefs, weights: Array) -> Families:
+    from factorlab.inference.approximate.families import Sampled
+    from factorlab.inference.approximate.samples import Samples
+
+    if isinstance(beliefs, Samples):
+        return Sampled(beliefs, weights)
+    columns = columns_of(beliefs.engine.snapshot, beliefs.cases)
+    return Asked(*columns, weights, lambda variables: beliefs.joint(variables)[1])
 
 
 def _weighed(logs: Array, batch: Batch, rows: Array | slice = slice(None)) -> float:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,9 +23,26 @@ from factorlab.models.dbn import base
 from factorlab.models.model import Node
 
 SAMPLE = 4000  # rows
-# For each guess at hidden discrete variables, the steps over which a chain's evidence is averaged.
-WINDOWS = 1, 1, 1, 5, 15, 3
 TRIAL = 12  # EM updates to judge each guess by
+
+
+class Recipe(NamedTuple):
+    """How to make one guess."""
+
+    scaled: bool  # whether each component of a vector is given the same spread
+    noise: float  # on principal components
+    refine: bool  # whether clusters are those of k-means, or only of its random start
+    window: int  # the steps over which the evidence on a chain is averaged
+
+
+RECIPES = [  # the first three differ even if no hidden variable is discrete
+    Recipe(scaled=True, noise=0.3, refine=True, window=1),
+    Recipe(scaled=False, noise=0.03, refine=True, window=1),
+    Recipe(scaled=True, noise=0.1, refine=False, window=1),
+    Recipe(scaled=True, noise=0.3, refine=True, window=5),
+    Recipe(scaled=True, noise=0.3, refine=True, window=15),
+    Recipe(scaled=True, noise=0.3, refine=False, window=3),
+]
 
 
 def drawn(task: Task, everything: bool, rng: "np.random.Generator") -> Sequence[CPD]:
@@ -37,11 +55,11 @@ def drawn(task: Task, everything: bool, rng: "np.random.Generator") -> Sequence[
     sample = task.source.sample(SAMPLE)
     summary = dataclasses.replace(task.summary, weight=float(sample.weights.sum()))
     trial = dataclasses.replace(task, slots=slots, source=Stored(sample), summary=summary)
-    if any(v.discrete for v in task.hidden):
-        guesses = (_guessed(trial, rng, number) for number in range(len(WINDOWS)))
-        best = max(guesses, key=functools.partial(_promise, trial))
-    else:
-        best = _guessed(trial, rng, 0)
+    recipes = (
+        RECIPES if any(v.discrete for v in task.hidden) else RECIPES[: 3 if task.hidden else 1]
+    )
+    guesses = [_guessed(trial, rng, recipe) for recipe in recipes]
+    best = max(guesses, key=functools.partial(_promise, trial)) if task.hidden else guesses[0]
     found = {slot.name: cpd for slot, cpd in zip(slots, best, strict=True)}
     return [found.get(slot.name, slot.node.cpd) for slot in task.slots]
 
@@ -62,11 +80,11 @@ def _promise(task: Task, cpds: Sequence[CPD]) -> tuple[float, float]:
     return merit(training)
 
 
-def _guessed(task: Task, rng: "np.random.Generator", number: int) -> Sequence[CPD]:
+def _guessed(task: Task, rng: "np.random.Generator", recipe: Recipe) -> Sequence[CPD]:
     """Fit a completion of the task's sample."""
     assert isinstance(task.source, Stored)
     batch = filled(task, task.source.batch, rng)
-    _guess_hidden(task, batch, rng, number)
+    _guess_hidden(task, batch, rng, recipe)
     training = Training(dataclasses.replace(task, source=Stored(batch)))
     cpds = [slot.node.cpd for slot in task.slots]
     found = training.expect(cpds, training.wanted, counting=True)[1]
@@ -95,11 +113,10 @@ def filled(task: Task, batch: Batch, rng: "np.random.Generator") -> Batch:
     return batch
 
 
-def _guess_hidden(task: Task, batch: Batch, rng: "np.random.Generator", number: int) -> None:
+def _guess_hidden(task: Task, batch: Batch, rng: "np.random.Generator", recipe: Recipe) -> None:
     """Write into `batch` clusters for hidden discrete variables, and components for the others.
 
     Each is found from what earlier ones left unexplained in its children and their other parents.
-    Guesses of different `number` differ in kind.
     """
     layout, nodes = task.layout, [node for nodes in slices_of(task.model) for node in nodes]
     columns = dict(zip(layout.number, by_variable(layout, batch.states, batch.values), strict=True))
@@ -112,14 +129,16 @@ def _guess_hidden(task: Task, batch: Batch, rng: "np.random.Generator", number: 
         if (found := next(ready, None)) is None:
             return
         variable, names = found
-        left = {name: standardised(columns[name]) for name in names if name not in left} | left
+        left = {
+            name: standardised(columns[name], recipe.scaled) for name in names if name not in left
+        } | left
         features = np.hstack([left[name] for name in names])
         if variable.discrete:
-            window = WINDOWS[number] if variable.name in lasting else 1
-            guess, explained = clusters(features, variable.size, rng, number % 3 < 2, window)
+            window = recipe.window if variable.name in lasting else 1
+            guess, explained = clusters(features, variable.size, rng, recipe.refine, window)
         else:
             guess, explained = components(
-                features, variable.dim or 0, rng, variable.name in lasting
+                features, variable.dim or 0, rng, variable.name in lasting, recipe.noise
             )
         columns[variable.name][:] = guess
         ends = np.cumsum([left[name].shape[1] for name in names])

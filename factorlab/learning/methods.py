@@ -105,9 +105,8 @@ def _descend(training: Training, iterations: int, tol: float, ticks: Iterator[in
             raise StopIteration
 
     options: Any = {"maxiter": iterations, "ftol": 0, "gtol": 0, "maxcor": 20}
-    minimize(
-        cost, np.zeros(ends[-1]), jac=True, method="L-BFGS-B", callback=accept, options=options
-    )
+    start: Any = np.zeros(ends[-1])
+    minimize(cost, start, jac=True, method="L-BFGS-B", callback=accept, options=options)
 
 
 def stepwise(training: Training, batches: Iterable[Batch]) -> None:

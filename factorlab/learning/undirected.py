@@ -16,7 +16,7 @@ from factorlab.cpds.base import parameter
 from factorlab.cpds.penalty import L2
 from factorlab.errors import EvidenceError, ModelError, listing
 from factorlab.learning.ascent import PARTS, Ascent, Group
-from factorlab.learning.encoding import Encoder, is_table
+from factorlab.learning.encoding import is_table, weigh
 from factorlab.learning.likelihood import Likelihood
 from factorlab.learning.result import Fit
 from factorlab.models.fields.features import Features
@@ -158,11 +158,6 @@ def _ridges(crf: CRF, prior: Any) -> list[float]:
     return [item.strength if item else 0.0 for item in each] * (len(crf.terms) // len(each))
 
 
-class _Weigher(Encoder):
-    def __init__(self, dynamic: bool) -> None:
-        self.dynamic, self.weigh = dynamic, self._weigh
-
-
 def _read(crf: CRF, data: Any, weights: Any) -> tuple[Records, Array]:
     """Encode data or all of its chunks, and return each case's weight."""
     data = data() if callable(data) else data
@@ -174,7 +169,7 @@ def _read(crf: CRF, data: Any, weights: Any) -> tuple[Records, Array]:
     lengths = records.lengths.tolist() if crf.sequential else [len(records.lengths)]
     if len(tables) > len(lengths) and isinstance(weights, str):
         lengths = [len(crf.encode(table).lengths) for table in tables]
-    of_steps = _Weigher(crf.sequential).weigh(weights, tables, lengths)
+    of_steps = weigh(weights, tables, lengths, crf.sequential)
     return records, np.append(of_steps, 0.0)[records.starts]
 
 

@@ -7,17 +7,19 @@ import numpy as np
 from factorlab.aliases import Array
 
 TURNS = 10  # of k-means
-NOISE = 0.3  # on components of unit variance, so that they determine nothing exactly
 
 
-def standardised(column: Array) -> Array:
-    """Turn states (rows,) or values (rows, dim) into centred features of a spread near one."""
+def standardised(column: Array, each: bool) -> Array:
+    """Turn states (rows,) or values (rows, dim) into centred features.
+
+    They have a spread near one: `each` of them, or on average.
+    """
     if column.ndim == 1:
         seen, codes = np.unique(column, return_inverse=True)
         column = np.eye(len(seen), min(len(seen), 256))[codes]
         return np.asarray(column - column.mean(0))
     centred = column - column.mean(0)
-    spread = centred.std(0)
+    spread = centred.std(0 if each else None)
     return np.asarray(centred / np.where(spread > 0, spread, 1.0))
 
 
@@ -29,9 +31,7 @@ def clusters(
     The rows are first averaged over a `window`, in which a lasting state shows better.
     """
     raw, n = features, len(features)
-    features = sum(np.roll(raw, shift - window // 2, 0) for shift in range(window)) / np.float64(
-        window
-    )
+    features = np.mean([np.roll(raw, shift - window // 2, 0) for shift in range(window)], 0)
     squares = (features**2).sum(1)
 
     def distances(centres: Array) -> Array:
@@ -58,17 +58,20 @@ def clusters(
 
 
 def components(
-    features: Array, d: int, rng: "np.random.Generator", ordered: bool
+    features: Array, d: int, rng: "np.random.Generator", ordered: bool, noise: float
 ) -> tuple[Array, Array]:
-    """Return `d` noisy principal components (rows, d), and what they explain of the features.
+    """Return `d` principal components (rows, d), and what they explain of the features.
 
+    They have unit variance, with a share of `noise`, so that they determine nothing exactly.
     If the rows are `ordered` in time, the next few count too: a state shows in what follows it.
     """
     n, f = features.shape
     shifts = range(1 + -(-d // f) if ordered else 1)
     stacked = np.hstack([np.roll(features, -shift, 0) for shift in shifts])
-    basis = np.linalg.svd(stacked, full_matrices=False)[0][:, :d]
+    basis, _, axes = np.linalg.svd(stacked, full_matrices=False)
+    # Tied variables need the same signs, or their weights would cancel.
+    basis = basis[:, :d] * np.where(axes[:d] @ np.linspace(2, 1, axes.shape[1]) < 0, -1, 1)
     scores = rng.normal(size=(n, d))
-    scores[:, : basis.shape[1]] *= NOISE
-    scores[:, : basis.shape[1]] += basis * math.sqrt(n * (1 - NOISE**2))
+    scores[:, : basis.shape[1]] *= noise
+    scores[:, : basis.shape[1]] += basis * math.sqrt(n * (1 - noise**2))
     return scores, basis @ (basis.T @ features)

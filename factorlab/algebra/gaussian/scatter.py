@@ -62,7 +62,7 @@ class Moments:
         root, least = square_root(scatter)
         for state in np.flatnonzero((least < ILL_CONDITIONED) & (total > 0)):
             own = np.zeros((m, m)) if spread is None else square_root(spread[state])[0]
-            root[state] = triangle(deviations(state[None])[0].T, own)
+            root[state] = triangle(deviations(np.array([state]))[0].T, own)
         return cls(total, mean, root)
 
     @classmethod

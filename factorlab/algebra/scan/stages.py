@@ -26,6 +26,7 @@ from factorlab.planning.search import search
 
 Variables = Sequence[Variable]
 INTERPRETED_TIME = 3e-6  # seconds for each term, without Numba
+ADVICE = "Use BoyenKoller, FactoredFrontier or ParticleFilter, or raise memory_limit=."
 _NO_TRACEBACK = (
     np.empty(0, np.int64),
     np.empty((0, 0), np.int64),
@@ -99,7 +100,9 @@ class Scan:
         request = Request(indicated=tuple(i for name, i in number.items() if name in indicated))
         program = reused(Program)(search(problem), request)
         self.terms = int(program.layout.flops)
-        limits.require(64 * self.terms if self.terms > 1 << 12 else 0, "the plan of one slice")
+        limits.require(
+            64 * self.terms if self.terms > 1 << 12 else 0, "the plan of one slice", ADVICE
+        )
 
         tables = constant_tables(constants, constants[0].semiring if constants else SumProduct)
         self._problem, self._tables = problem, [self._convert(tables.cells[:, 0], tables.in_logs)]

@@ -83,7 +83,7 @@ class Solution:
             raise ModelError(
                 f"the hidden {never[0]!r} depends on the hidden discrete "
                 f"{listing(split.switches)}, so its posterior is a mixture that grows at each "
-                "step. Observe those, or use LikelihoodWeighting on the unrolled network"
+                "step. Observe those, or use MomentMatching or ParticleFilter (in fit, as engine=)"
             )
         #: Whether one plan serves every slice. Otherwise the network is unrolled.
         self.repeats = split.linear and not split.switches
@@ -309,11 +309,14 @@ class Solution:
             )
         try:
             return self._engine(stop - start).infer(*self._evidence(start, stop))
-        except TooLarge as error:
+        except ModelError as error:  # the engine that it names takes no DBN
+            raise ModelError(str(error).replace("LikelihoodWeighting", "ParticleFilter")) from None
+        except TooLarge:
             if not self._split.switches:
                 raise
             raise ModelError(
-                f"the gaps make a mixture that is too large to be exact: {error}"
+                "the gaps make a mixture that is too large to be exact; use MomentMatching or "
+                "ParticleFilter"
             ) from None
 
     def _joint_by_unrolling(self, variables: tuple[Variable, ...]) -> Iterator[Piece]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from factorlab.algebra.factor import Factor, wrap
 from factorlab.algebra.scan import kernel, wide
-from factorlab.algebra.scan.stages import INTERPRETED_TIME, Scan
+from factorlab.algebra.scan.stages import ADVICE, INTERPRETED_TIME, Scan
 from factorlab.algebra.semirings import LogSumExp, log
 from factorlab.algebra.tables import LOG2, Tables
 from factorlab.algebra.variable import Variable
@@ -70,7 +70,7 @@ class TableSweep(Sweep[Messages]):
         self._goal = Goal.MARGINALS if self._tracing else goal
         self._cells = math.prod([v.size for v in split.states])
         split.limits.require(
-            0 if self._cells < 1024 else 32 * self._cells, "the message between slices"
+            0 if self._cells < 1024 else 32 * self._cells, "the message between slices", ADVICE
         )
         self._totals: list[Array] = [np.empty(0)]
         model = split.engine(LATER, False).snapshot
