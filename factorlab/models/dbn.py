@@ -165,7 +165,7 @@ class DBN(Shown):
         `cpds` are for later slices and `initial` for the first; those not named are kept. A
         variable with one CPD for all slices still has one: from `cpds`, or else from `initial`.
         """
-        dbn, shared = self.__copy__(), []
+        dbn, shared, starts = self.__copy__(), [], {}
         for first, later in zip(*self.slices(), strict=True):
             name = first.child.name
             new, new_first = cpds.get(name), initial.get(name)
@@ -175,8 +175,9 @@ class DBN(Shown):
             elif new:
                 dbn._later[name] = _node(later.child, later.parents, new)
             if new_first:
-                dbn._first.add_variable(first.child, new_first, first.parents)
+                starts[name] = new_first
             dbn._cpds[name] = new or self._cpds[name]
+        dbn._first = self._first.with_cpds(starts)
         return dbn._share(shared)
 
     @overload

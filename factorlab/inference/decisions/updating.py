@@ -105,9 +105,11 @@ class Updater:
     def _means(self, results: Results, policies: Array, d: int) -> Array:
         """Return the expected gain and loss, (2, contexts, rows); NaN for what is impossible."""
         contexts = self.relevance.contexts[d]
-        weights = in_proportion(results, *((1 + d, contexts) if contexts > 1 else (0, 1)), 3)
-        if contexts > 1:
-            weights = weights * self.table(policies, d, contexts)[:, None]
+        if contexts == 1:
+            weights = in_proportion(results, 0, 1, 3)
+        else:
+            weights = in_proportion(results, 1 + d, contexts, 3)
+            weights *= self.table(policies, d, contexts)[:, None]
         sums = weights.sum(2).swapaxes(0, 1)
         with np.errstate(invalid="ignore"):
             return np.asarray(sums[:2] / sums[2])
@@ -132,15 +134,14 @@ class Updater:
         self.worth.require(restarts)
         policies = start.repeat(restarts, 1)
         for d in block:
-            others = self.table(policies, d)[..., 1:]
-            others[:] = (
-                rng.exponential(size=others.shape) ** 4
-            )  # mostly one action, but all can occur
+            others = self.table(policies, d)[..., 1:]  # mostly one action, but all can occur
+            others[:] = rng.exponential(size=others.shape) ** 4
             others /= others.sum(1, keepdims=True)
         settled, last = 0, None
         for d in itertools.islice(itertools.cycle(block), MOST_SWEEPS * len(block)):
             last = self.update(policies, d, last)
-            settled = 1 + settled if last else 0 if self.relevance.steers[d] else 1
+            # A reply that is new is the best already, unless the ratio that it aims at moved.
+            settled = 1 + settled if last else int(not self.relevance.steers[d])
             if settled == len(block):
                 break
         return self.best(policies, block)
