@@ -119,14 +119,14 @@ def test_a_densely_coupled_network_needs_the_factored_frontier():
     dbn, rng, n = fl.DBN(), np.random.default_rng(0), 100
     for i in range(n):
         parents = [prev(f"X{j}") for j in rng.choice(n, 4, replace=False)]
-        table = fl.Tabular(rng.dirichlet([1, 1], [2] * 4))
+        table = fl.Tabular(rng.dirichlet([1, 1], [2] * 4)) if i else fl.NoisyOr([0.5] * 4)
         dbn.add(f"X{i}", table, parents, initial=fl.Tabular([0.3, 0.7]))
     data = {f"X{i}": [None, 1] for i in range(1, n)}
     with pytest.raises(fl.TooLarge, match="FactoredFrontier"):
         fl.BoyenKoller(dbn, memory_limit=1e6).filter(data)
     post = fl.FactoredFrontier(dbn).filter(data)
     family = post.marginal(*dbn.parents("X0"), "X0").values[0]
-    np.testing.assert_allclose(family / family.sum(-1, keepdims=True), dbn.cpds["X0"].table)
+    np.testing.assert_allclose(family[..., 0] / family.sum(-1), 0.5 ** np.indices([2] * 4).sum(0))
 
 
 @pytest.mark.parametrize("engine", ENGINES[:3])
@@ -466,3 +466,32 @@ def test_refusals_name_the_cause():
         fl.BoyenKoller(dbn, ["switch", "state"])
     with pytest.raises(fl.ModelError, match="repeat 'switch'"):
         fl.BoyenKoller(dbn, [["switch"], ["switch", "state"]])
+
+
+def test_a_switching_system_is_fitted():
+    def model(stay, slopes, variances):
+        return fl.zoo.switching_lds(
+            2, 1, switch_transition=[[stay, 1 - stay], [1 - stay, stay]], emission=1,
+            transition=np.reshape(slopes, (2, 1, 1)), emission_cov=0.05,
+            transition_cov=np.reshape(variances, (2, 1, 1)),
+        )  # fmt: skip
+
+    sequences = [model(0.93, [0.9, -0.6], [0.1, 1]).sample(250, seed=i)[["obs"]] for i in range(4)]
+    fixed = {"obs": ["mean", "weights", "cov"], "state": ["initial"]}
+    start = model(0.7, [0.5, 0], [0.5, 0.5])
+    fitted = fl.fit(start, sequences, engine=fl.MomentMatching, fixed=fixed, max_iter=20).model
+    np.testing.assert_allclose(fitted.cpds["switch"].table.diagonal(), 0.93, atol=0.04)
+    np.testing.assert_allclose(fitted.cpds["state"].weights.ravel(), [0.9, -0.6], atol=0.1)
+    np.testing.assert_allclose(fitted.cpds["state"].cov.ravel(), [0.1, 1], rtol=0.25)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_an_iteration_of_em_is_the_exact_one_on_an_hmm(engine):
+    dbn = fl.zoo.hmm(2, seed=1)
+    sequences = [dbn.sample(n, seed=n)[["obs"]] for n in (20, 9)]
+    found, wanted = (
+        fl.fit(dbn, sequences, max_iter=1, engine=x, seed=0).model for x in (engine, None)
+    )
+    atol = 0.03 if engine is particles else 1e-9
+    np.testing.assert_allclose(found.cpds["state"].table, wanted.cpds["state"].table, atol=atol)
+    np.testing.assert_allclose(found.cpds["obs"].mean, wanted.cpds["obs"].mean, atol=atol)

@@ -1,7 +1,8 @@
 """What the approximate engines for sequences share: their calls, and their posteriors."""
 
 import abc
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -57,16 +58,10 @@ class TrackedBatch(SequenceBatch):
     """The approximate posteriors of several sequences."""
 
     exact = False
-    _solution: "Approximation[Any]"
 
-    def __getitem__(self, index: Any) -> Any:
-        chosen, make = range(len(self))[index], self._solution.engine.posterior
-        if isinstance(chosen, range):
-            return [make(self._solution, i) for i in chosen]
-        return make(self._solution, chosen)
-
-    def __iter__(self) -> Iterator[TrackedPosterior]:
-        return map(self.__getitem__, range(len(self)))
+    def __init__(self, solution: "Approximation[Any]") -> None:
+        self._member = solution.engine.posterior
+        super().__init__(solution)
 
 
 class Tracker(abc.ABC):
@@ -87,6 +82,9 @@ class Tracker(abc.ABC):
             raise ModelError(f"{type(self).__name__} needs a DBN, not {type(dbn).__name__}")
         check_executor(executor)
         self._template = Template(dbn, Limits(memory_limit, max_flops), executor)
+        nodes = itertools.chain(*self._template.nodes)
+        if any(factor.foreign for node in nodes for factor in node.factors or ()):
+            raise ModelError(f"{type(self).__name__} needs NumPy parameters, not JAX or PyTorch")
 
     @abc.abstractmethod
     def solve(
@@ -106,9 +104,13 @@ class Tracker(abc.ABC):
         """Approximate each step's posterior given the whole sequence."""
         return self._one(data, soft, log_soft, smooth=True)
 
-    def smooth_batch(self, sequences: Iterable[Any]) -> TrackedBatch:
-        """Smooth sequences of any lengths together, and warn once about impossible ones."""
-        cases, bounds = encode_sequences(self._template.slice, sequences)
+    def smooth_batch(
+        self, sequences: Iterable[Any], soft: Soft | None = None, log_soft: Soft | None = None
+    ) -> TrackedBatch:
+        """Smooth sequences of any lengths; `soft` and `log_soft` have their steps end to end."""
+        model = self._template.slice
+        cases, bounds = encode_sequences(model, sequences)
+        cases = add_soft(model, cases, with_logs(model, soft, log_soft))
         return TrackedBatch(self.solve(self._template, cases, bounds, True))
 
     def _one(

@@ -23,7 +23,7 @@ import numpy as np
 from factorlab.algebra import primitives
 from factorlab.algebra.gaussian.trace import AGREEING
 from factorlab.algebra.gaussian.triangle import LOG_2PI, VAGUEST
-from factorlab.algebra.primitives import CANCELLED, aligned, at, clear, copy, rotate
+from factorlab.algebra.primitives import CANCELLED, aligned, at, clear, copy, rotate, sum_product
 from factorlab.aliases import Array
 from factorlab.jit import Kernel, inlined, plain
 
@@ -41,6 +41,7 @@ class Swarm(NamedTuple):
     reaches: Array  # (members, height)
     variances: Array  # (members, columns); negative once a column is retired
     loadings: Array  # (members, columns, height rounded up to whole vectors)
+    room: Array  # scratch, for the two last axes of that
 
 
 def make_swarm(members: int, rows: int, height: int, columns: int) -> Swarm:
@@ -53,6 +54,7 @@ def make_swarm(members: int, rows: int, height: int, columns: int) -> Swarm:
         np.zeros((members, height)),
         np.empty(shape[:2]),
         aligned(math.prod(shape))[: math.prod(shape)].reshape(shape),
+        np.empty(sum(shape[1:])),
     )
 
 
@@ -137,14 +139,15 @@ def isolate(g: Normal, row: int) -> float:
         g.variances[first], g.variances[best] = g.variances[best], g.variances[first]
         for i in range(width):
             pivot[i], other[i] = other[i], pivot[i]
-    lead, total = pivot[row], g.variances[first]
+    lead, inverse, total = pivot[row], 1 / pivot[row], g.variances[first]
     for c in range(first + 1, count):
         other = at(g.loadings, c * width)
         if other[row]:
-            ratio, v, before = other[row] / lead, g.variances[c], total
+            ratio, v, before = other[row] * inverse, g.variances[c], total
             total += ratio * (ratio * v)
-            g.variances[c] = v * (before / total)
-            rotate(pivot, other, 0, width, ratio, ratio * v / total)
+            share = 1 / total
+            g.variances[c] = v * (before * share)
+            rotate(pivot, other, 0, width, ratio, ratio * v * share)
     g.variances[first] = total
     return float(lead * (lead * total))
 
@@ -249,14 +252,17 @@ def _mix(
         if weights[k] > 0:
             cell, g = cells[k], member(swarm, k)
             share, centre = weights[k] / totals[cell], at(mean, cell * n)
+            count, scaled, spread = g.counts[COUNT], at(swarm.room, g.width), at(swarm.room, 0)
             for a in range(n):
                 deviation, out = share * (g.mean[rows[a]] - centre[a]), at(cov, (cell * n + a) * n)
                 for b in range(a + 1):
-                    term = deviation * (g.mean[rows[b]] - centre[b])
-                    for c in range(g.counts[COUNT] if max(rows[a], rows[b]) < height else 0):
-                        column = at(g.loadings, c * g.width)
-                        term += share * max(g.variances[c], 0.0) * column[rows[a]] * column[rows[b]]
-                    out[b] += term
+                    out[b] += deviation * (g.mean[rows[b]] - centre[b])
+                if rows[a] < height:
+                    for c in range(count):
+                        scaled[c] = max(g.variances[c], 0.0) * g.loadings[c * g.width + rows[a]]
+                    sum_product(spread, scaled, g.loadings, count, g.width)
+                    for b in range(a + 1):
+                        out[b] += share * spread[rows[b]] if rows[b] < height else 0.0
     for cell in range(len(totals)):
         for a in range(n):
             for b in range(a):

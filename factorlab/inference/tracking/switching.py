@@ -178,7 +178,9 @@ class _Slices:
         moments = (np.zeros(shape[:axes]) for axes in (2, 3, 4))
         results = Results(np.zeros(steps), np.zeros((steps, count)), cells, rows, *moments)
         members = max(self._slices.by_before.shape[1], self._slices.by_state.shape[1])
-        pile = make_swarm(1, 0, 2 * n, members * (self._columns + n + 1))
+        pile = make_swarm(
+            1, 0, 2 * n if len(messages.likelihoods) else n, members * (self._columns + n + 1)
+        )
         matching.run.choose(self._split.executor, INTERPRETED_TIME * self._work)(
             self._slices, messages, results, layout.swarm(count, self._columns), pile,
             self._slices.picks[0].copy(), np.empty(7 * n * (n + 1)), self._later,

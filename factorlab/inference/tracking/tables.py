@@ -1,5 +1,6 @@
 """A slice's tables given the evidence of many steps, and posteriors put back among it."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -13,6 +14,9 @@ from factorlab.inference.sequences.slices import Split
 from factorlab.models.evidence import Cases
 from factorlab.models.snapshot import Snapshot
 from factorlab.planning.limits import Limits
+from factorlab.planning.plan import components
+
+SMALL_FAMILY = 512  # cells
 
 
 class SliceTables:
@@ -53,6 +57,20 @@ class SliceTables:
                 allowed = (state[:, None] == np.arange(v.size)) | (state[:, None] < 0)
                 factors.append(wrap((v,), np.where(allowed, 0.0, -np.inf), LogSumExp))
         self.factors = [self._observe(factor) for factor in factors]
+        if len(model.variables) > len(model.shown):
+            self._sum_small_families(model)
+
+    def _sum_small_families(self, model: Snapshot) -> None:
+        """Make one table of a CPD's several if that is small, so that its family has a belief."""
+        factors, self.factors = self.factors, []
+        groups = components([factor.names for factor in factors], model.number)
+        for group in sorted(map(sorted, groups)):
+            parts = [factors[i] for i in group]
+            shown = {v.name: v.size for f in parts for v in f.variables if v.name in model.number}
+            if len(parts) > 1 and math.prod(shown.values()) <= SMALL_FAMILY:
+                keep = sorted(shown, key=model.number.__getitem__)
+                parts = [contract(parts, keep, executor=self._split.executor)]
+            self.factors += parts
 
     def _observe(self, factor: Factor) -> Factor:
         if not (seen := [name for name in factor.names if name in self.seen]):
