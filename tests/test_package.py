@@ -78,3 +78,10 @@ def test_examples_run(script, capsys):
     with skipping_absent_extras():
         runpy.run_path(str(script), run_name="__main__")
     assert capsys.readouterr().out
+
+
+def test_every_public_name_loads_and_is_documented():
+    import factorlab as fl
+
+    for module in (fl, fl.structure, fl.zoo, fl.plot, fl.testing):
+        assert not [name for name in module.__all__ if not getattr(module, name).__doc__]
