@@ -129,11 +129,11 @@ def classified(classes, inputs=3, n=400):
     return x, (x @ rng.normal(size=(inputs, classes)) + rng.gumbel(size=(n, classes))).argmax(1)
 
 
-@pytest.mark.parametrize("cheap", [0, 48])
+@pytest.mark.parametrize("products", [0, 1000])
 @pytest.mark.parametrize(("classes", "strength"), [(2, 0), (4, 0), (4, 3)])
-def test_softmax_reaches_what_scikit_learn_does(classes, strength, cheap, monkeypatch):
+def test_softmax_reaches_what_scikit_learn_does(classes, strength, products, monkeypatch):
     linear = pytest.importorskip("sklearn.linear_model")
-    monkeypatch.setattr(newton, "CHEAP_HESSIAN", cheap)
+    monkeypatch.setattr(newton, "PRODUCTS", products)
     (x, y), weights = classified(classes), np.arange(400) % 3
     peer = linear.LogisticRegression(C=1 / strength if strength else np.inf, tol=1e-12)
     peer.fit(x + 1, y, weights)
@@ -155,10 +155,10 @@ def test_units_constants_and_copies_change_nothing():
     assert (fit.log_likelihood, fit.notes) == (pytest.approx(plain.log_likelihood), ())
 
 
-@pytest.mark.parametrize("cheap", [0, 48])
+@pytest.mark.parametrize("products", [0, 1000])
 @pytest.mark.parametrize("classes", [2, 3])
-def test_separable_data_end_cleanly_and_are_reported(classes, cheap, monkeypatch):
-    monkeypatch.setattr(newton, "CHEAP_HESSIAN", cheap)
+def test_separable_data_end_cleanly_and_are_reported(classes, products, monkeypatch):
+    monkeypatch.setattr(newton, "PRODUCTS", products)
     model, x = fl.zoo.logistic_regression(1, classes), np.arange(30.0)
     whole = {"x": x, "y": np.arange(30) * classes // 30}
     partly = {"x": 1.0 * (x < 3), "y": np.arange(30) % classes * (x >= 3)}

@@ -138,7 +138,7 @@ def test_a_flat_start_with_a_hidden_variable_does_not_stall():
     leaves, rng = [fl.Variable(f"V{i}", 2) for i in range(4)], np.random.default_rng(1)
     true = fl.MarkovNet([fl.Factor([H, v], [[6, 1], [1, 6]]) for v in leaves])
     data = fl.infer(true).sample(1000, seed=rng).drop(columns="H")
-    flat = ones(*([H, v] for v in leaves))
+    flat = fl.MarkovNet([fl.Factor([H, v], [[1, 2], [1, 2]]) for v in leaves])
     fit = fl.fit(flat, data, seed=0, restarts=2)
     assert fit.log_likelihood > fl.fit(true, data, max_iter=0).log_likelihood
     assert fit.log_likelihood == fl.fit(flat, data, seed=0, restarts=2).log_likelihood

@@ -66,6 +66,7 @@ class Gate(Frozen):
         vars(bound)["_true_first"] = frozenset(
             i for i, v in family if tuple(map(spelling, v.states)) in TRUE_FIRST
         )
+        vars(bound)["_family"] = (*parents, child)  # as in `CPD.bind`
         return bound
 
     def with_noise(self, noise: float) -> "Gate":

@@ -49,6 +49,7 @@ class LinearLearner(Learner[Linear]):
         super().__init__(cpd, setting)
         self._sizes, x = parent_shape(self.parents)
         self._states, self._warm = math.prod(self._sizes), False
+        self._complete = setting.complete
         self._moves = np.array(["bias" in self.free, *["weights" in self.free] * x])
         strength = self.prior.strength if isinstance(self.prior, L2) else 0.0
         self._ridge = strength * (np.arange(1 + x) > 0) * self._moves
@@ -86,6 +87,9 @@ class LinearLearner(Learner[Linear]):
     def start(self, cpd: Linear, statistics: Rows, rng: "np.random.Generator") -> Linear:
         """Go part of the way to a fit of the guess, and add a little noise."""
         site = self._site(cpd, statistics, afresh=True)
+        points = np.zeros((self._states, self.contrasts.shape[1], len(self._moves)))
+        if self._complete:  # the first update finds the one top from anywhere
+            return self._at(cpd, site, points)
         points = self._problem(cpd, site, statistics).solve(STARTING_STEPS)[0]
         return self._at(cpd, site, points + rng.normal(0, 0.3 / len(self._moves), points.shape))
 
@@ -143,7 +147,7 @@ class LinearLearner(Learner[Linear]):
         cells = site.rows * (len(self._moves) + 4 * len(contrasts))
         parts = Parts.by_state(statistics, self._sizes, prepare, cells)
         start = self.contrasts.T @ site.origin
-        return Problem(parts, site.scale, self._ridge, start, site.frame.directions)
+        return Problem(parts, site.scale, self._ridge, start, site.frame.directions, site.rows)
 
 
 class SoftmaxLearner(LinearLearner[Softmax]):

@@ -13,7 +13,8 @@ MOST_STEPS = 200
 SETTLED = 1e-12  # the gain that a step promises, where the curvature starts at one
 UNBOUNDED = 1e-7  # with less curvature along the last step, the top is at infinity
 DAMPING = 1e-15
-CHEAP_HESSIAN = 16  # parameters; with more, conjugate gradients solve for a step
+PRODUCTS = 10  # about as many with the Hessian as conjugate gradients take for a step
+CALL = 3e4  # the Python around one pass, in multiply-adds
 
 
 class Part:
@@ -70,9 +71,15 @@ class Problem:
     """
 
     def __init__(
-        self, parts: Parts[Part], scale: Array, ridge: Array, origin: Array, directions: Array
+        self,
+        parts: Parts[Part],
+        scale: Array,
+        ridge: Array,
+        origin: Array,
+        directions: Array,
+        rows: int,
     ) -> None:
-        self._parts, self.scale = parts, scale[:, None, None]
+        self._parts, self.scale, self._rows = parts, scale[:, None, None], rows
         self._origin, self._directions = origin * np.sqrt(ridge), directions * np.sqrt(ridge)
         self.shape = (*origin.shape[:2], directions.shape[1])
 
@@ -124,7 +131,9 @@ class Problem:
         from scipy.sparse.linalg import LinearOperator, cg
 
         (states, k, r), ridge = self.shape, self._directions @ self._directions.mT
-        if k * r <= CHEAP_HESSIAN:
+        cells, pairs = self._rows * r / states, k * (k + 1) / 2
+        whole = pairs * (CALL + cells * (1 + r / 4)) + 2 * (k * r) ** 3
+        if whole < PRODUCTS * (2 * CALL + cells * (1 + k) / 2):
             sums = self._parts.total(lambda s, part: part.hessian(points[s]), (k, r, k, r))
             sums += np.einsum("ab,sij->saibj", np.eye(k), ridge)
             values, axes = np.linalg.eigh(sums.reshape(states, k * r, k * r) / self.scale)

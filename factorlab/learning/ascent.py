@@ -64,16 +64,19 @@ class Group:
         )
 
     def start(self, afresh: bool, seen: Array, rng: "np.random.Generator") -> Array:
-        """Return the parameters to start from. Flat tables of variables never `seen` are drawn."""
+        """Return the start, with noise in the tables that ignore a variable never `seen`."""
         term, start = self.term, self.term.parameters.copy()
         if afresh:
             start[..., :1] *= "weights" not in self.free
             start[..., 1:] *= "slopes" not in self.free
-        tables = term.tables(start)
+        tables, drawn = term.tables(start), np.zeros(len(start), bool)
         if term.forbidden.any():
-            tables = np.where(term.forbidden[..., None], tables.max(1, keepdims=True), tables)
-        flat, hidden = ~np.ptp(tables, axis=1).any(1), ~seen[term.scopes].all(1)
-        drawn = flat & (hidden if len(start) > 1 else hidden.any())
+            tables = np.where(term.forbidden[..., None], np.nan, tables)
+        tables = tables.reshape(len(start), *term.shape, -1)
+        for axis, hidden in enumerate(~seen[term.scopes.T], 1):
+            varies = np.fmax.reduce(tables, axis) > np.fmin.reduce(tables, axis)
+            flat = ~varies.reshape(len(start), -1).any(1)
+            drawn |= flat & (hidden if len(start) > 1 else hidden.any())
         if not (drawn.any() and self.size):
             return start
         noise = rng.normal(0, (self._shape[2] * max(term.shape)) ** -0.5, self.size)
@@ -82,8 +85,9 @@ class Group:
     def steps(self, counts: Array) -> Array:
         """Return each feature's step (sets, K): longer in cells that have fewer `counts`."""
         curvature, counts = self._curvature, counts[..., 0]
-        if self.term.features.basis is None and counts.any():
-            curvature = curvature * (counts / counts.mean() + EMPTY)
+        # Uneven steps also move weight between tables, which a penalty takes long to undo.
+        if self.term.features.basis is None and counts.any() and not self.ridge:
+            curvature = curvature * (counts / counts.mean() + EMPTY) / (1 + EMPTY)
         curvature = np.where(curvature + self.ridge > 0, curvature + self.ridge, np.inf)
         return np.asarray(~self.term.forbidden / np.sqrt(curvature))
 

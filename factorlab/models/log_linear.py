@@ -87,11 +87,9 @@ class CRF(MarkovNet):
             return
         stacks = []
         for term, tables in zip(self.terms, self._tables(), strict=True):
-            logs = (
-                np.where(term.forbidden, -np.inf, tables[..., 0])
-                if term.forbidden.any()
-                else tables
-            )
+            logs = tables[..., 0]
+            if term.forbidden.any():
+                logs = np.where(term.forbidden, -np.inf, logs)
             logs = logs.reshape(*[-1] * (not term.features.tied), *term.shape)
             stacks.append((_stacked(logs, term), term.scopes))
         super().__init__((), listed, stacks)
@@ -109,30 +107,18 @@ class CRF(MarkovNet):
         inputs : mapping of name to value, or the data of one sequence
             Any outputs in it are not used. Those of a sequence are named ``Y@0``, ``Y@1``, ...
         """
-        shown, tables, stacks = self.snapshot.shown, self._tables(), []
+        nodes, first = [self.snapshot.shown[v] for v in self.outputs], np.arange(1)
         if self.sequential:
             records = self.encode([inputs])
             steps = range(records.lengths[0])
-            nodes = [
-                Variable(f"{shown[v].name}@{t}", shown[v].states)
-                for t in steps
-                for v in self.outputs
-            ]
-            kinds = [
-                (kind.steps, kind.placed) for kind in slices(self.terms, records, np.arange(1))
-            ]
+            nodes = [Variable(f"{v.name}@{t}", v.states) for t in steps for v in nodes]
+            kinds = [(kind.steps, kind.placed) for kind in slices(self.terms, records, first)]
         else:
-            case, nodes = (
-                encode_evidence(self.snapshot, inputs, None),
-                [shown[v] for v in self.outputs],
-            )
-            records, first = (
-                self._records(case.states, case.values, np.arange(2), range(1)),
-                np.arange(1),
-            )
-            kinds = [
-                (first, [Placed(t, np.arange(len(t.scopes)), records, first) for t in self.terms])
-            ]
+            case = encode_evidence(self.snapshot, inputs, None)
+            records = self._records(case.states, case.values, np.arange(2), range(1))
+            whole = [Placed(t, np.arange(len(t.scopes)), records, first) for t in self.terms]
+            kinds = [(first, whole)]
+        tables, stacks = self._tables(), []
         for at, each in kinds:
             for placed, table in zip(each, tables, strict=True):
                 term, members = placed.term, placed.members
