@@ -79,7 +79,6 @@ def test_a_fit_is_as_good_as_the_truth(make, sizes, truth, seen):
     assert fit.log_likelihood > true.log_prob(data).sum()
 
 
-@pytest.mark.xfail(reason="the guesses at tied hidden nodes can have opposite signs")
 def test_a_tree_is_fitted_from_its_leaves_alone():
     true = zoo.tree_autoregression(2, weights=[2, -1], seed=0)
     data = true.sample(400, seed=0).filter(regex="x_._.")
