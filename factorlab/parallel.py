@@ -1,9 +1,11 @@
 """Run independent jobs here, or on a Dask cluster."""
 
+import contextvars
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
+from factorlab import jit
 from factorlab.errors import ModelError
 
 Item = TypeVar("Item")
@@ -146,7 +148,9 @@ def _same(value: Any) -> Any:
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(*arguments)
+    context = contextvars.copy_context()
+    context.run(jit.one_thread.set, True)  # the cluster has the other cores
+    return context.run(function, *arguments)
 
 
 def _after(_: Any, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -119,6 +119,28 @@ def test_gradients_are_expected_counts_under_vmap_with_traced_data(lib):
     assert_allclose((by_transition * step).sum(), slope, 1e-3)
 
 
+def test_only_a_loss_that_matters_sends_plain_floats_back_to_wide_ones(jax):
+    from factorlab.algebra.foreign.cells import Cells
+    from factorlab.algebra.foreign.executor import Term
+    from factorlab.algebra.foreign.sweep import quick_total
+    from factorlab.planning.limits import Limits
+
+    old, new = (fl.Variable(name, 2) for name in "ab")
+
+    @jax.jit
+    def total(likelihoods):
+        first, local, link = (
+            Cells(fl.semirings.SumProduct, jax.xp.asarray(x, np.float32))
+            for x in ([[0.5, 0.5]], likelihoods[:, None], [np.eye(2)])
+        )
+        return quick_total(first, local, [Term((old, new), link)], [], (old,), (new,), Limits())
+
+    logs, right = total(np.array([[0.9, 0.1]] * 200))  # state 1 is lost, and never missed
+    assert right
+    assert_allclose(logs, np.log(0.5) + 200 * np.log(0.9), 1e-6)
+    assert not total(np.array([[0.9, 0.1]] * 100 + [[0.1, 0.9]] * 100))[1]
+
+
 def test_the_traced_program_does_not_grow_with_the_sequence(jax):
     engine = hmm([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]])
     trace = jax.jax.make_jaxpr(lambda x: engine.smooth({}, {"H": x}).marginal("H").values)

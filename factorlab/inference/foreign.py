@@ -42,14 +42,15 @@ class ForeignBeliefs(Beliefs):
             asked = [*(model.number[v.name] for v in keep), *seen.weighted]
             factors = [factors[i] for i in model.unbarren(cases.observed.union(asked))]
         terms, shift = seen.terms(factors, seen.states)
-        terms += [*seen.likelihoods, *seen.point_masses(keep, seen.states)]
+        likelihoods, more = seen.likelihoods()
+        terms += [Term((), seen.one), *likelihoods, *seen.point_masses(keep, seen.states)]
         optimize = self._optimize
         if order := elimination_order(optimize):
             present = {v.name for term in terms for v in term.variables}
             optimize = [name for name in order if name in present] or "auto"
         elif isinstance(optimize, list | tuple):
             optimize = "auto"  # a path counts the model's own factors
-        return terms, solve(terms, keep, goal, self.engine.limits, optimize), shift + seen.shift
+        return terms, solve(terms, keep, goal, self.engine.limits, optimize), shift + more
 
     def _log(self, total: Term, shift: Any) -> Any:
         return log_total(total.cells.broadcast(self.seen.rows, *total.cells.shape[1:]), shift)

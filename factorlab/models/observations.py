@@ -1,5 +1,6 @@
 """Evidence for a model that is solved with JAX or PyTorch arrays."""
 
+import copy
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from factorlab.algebra.factor import Factor, wrap
 from factorlab.algebra.foreign import find_foreign
-from factorlab.algebra.foreign.cells import Wide
+from factorlab.algebra.foreign.cells import Cells, Wide
 from factorlab.algebra.foreign.executor import Term
 from factorlab.algebra.foreign.factor import as_floats, cells_like, common_like
 from factorlab.algebra.foreign.libraries import library_of, to_numpy
@@ -72,12 +73,10 @@ class Observations:
     ----------
     states : dict of name to (rows,) array
         Of the variables that every row observes.
-    likelihoods : list of Term
-        All other evidence, without the axes of those variables.
-    shift : (rows,) array or float
-        The exponent of two that has been taken out of them.
     weighted : list of int
-        The variables that they bear on.
+        The variables that have any other evidence.
+    one : Cells
+        The number one, as wide floats unless this is a `plain` copy.
     """
 
     def __init__(
@@ -98,26 +97,27 @@ class Observations:
         own = {name: x for name, x in self._soft.items() if getattr(x, "foreign", False)}
         self.like = as_floats(common_like([*factors, *own.values()]).reshape(-1)[:0])
         self.library = library_of(self.like)
-        self.one = Wide.from_weights(self.library.convert([1.0], self.like, self.like.dtype))
+        self.one: Any = Wide.from_weights(self.library.convert([1.0], self.like, self.like.dtype))
 
         stand_ins = {name: _stand_in(name, factor) for name, factor in own.items()}
         self.cases = cases = add_soft(model, cases, self._soft | stand_ins)
         self.weighted = [*cases.weighted, *sorted(cases.partly)]
         self.states = {model.variables[v].name: cases.states[v] for v in cases.observed}
-        checks = [self._trace(model.variables[model.number[n]], x) for n, x in traced.items()]
-        given = []
+        self._known = [self._trace(model.variables[model.number[n]], x) for n, x in traced.items()]
+        self._likelihoods: list[Factor] = []
         if (tables := cases.likelihoods) is not None:
-            for v, logs in zip(
-                cases.weighted, np.split(tables.logs(), tables.starts[1:-1]), strict=True
-            ):
-                variable = model.variables[v]
-                given.append(own.get(variable.name) or wrap((variable,), logs.T, LogSumExp))
-        self.likelihoods, self.shift = self.terms(given, self.states)
-        partly = {model.variables[v].name: cases.states[v] for v in sorted(cases.partly)}
-        self.likelihoods += [*checks, *self.point_masses(model.shown, partly)]
+            each = np.split(tables.logs(), tables.starts[1:-1])
+            for v, logs in zip([model.variables[v] for v in cases.weighted], each, strict=True):
+                self._likelihoods.append(own.get(v.name) or wrap((v,), logs.T, LogSumExp))
 
-    def _trace(self, variable: Variable, labels: Any) -> Term:
-        """Note the states of traced labels, and return a table that is NaN for unknown ones."""
+    def plain(self) -> "Observations":
+        """Return a copy whose tables are plain floats of about one at most, and may underflow."""
+        seen = copy.copy(self)
+        seen.one = Cells(SumProduct, self.one.parts[0])
+        return seen
+
+    def _trace(self, variable: Variable, labels: Any) -> Any:
+        """Note the states of traced labels, and return which of them the variable has."""
         xp: Any = self.library.xp
         known, labels = np.array(variable.states), labels.reshape(-1)
         if known.dtype.kind not in "biuf":
@@ -132,22 +132,32 @@ class Observations:
             matches = labels[:, None] == self.library.convert(known, self.like)
             states, valid = xp.argmax(xp.astype(matches, xp.int32), axis=1), xp.any(matches, axis=1)
         self.states[variable.name] = states
-        one, *rest = self.one.broadcast(self.rows).parts
-        return Term((), Wide(SumProduct, xp.where(valid, one, math.nan), *rest))
+        return valid
+
+    def likelihoods(self) -> tuple[list[Term], Any]:
+        """Return all evidence but `states`, as `terms` does. An unknown traced label is NaN."""
+        terms, shift = self.terms(self._likelihoods, self.states)
+        for valid in self._known:
+            terms.append(
+                Term((), self.one.map(lambda x, ok=valid: self.one.xp.where(ok, x, math.nan)))
+            )
+        partly = {self.model.variables[v].name: self.cases.states[v] for v in self.cases.partly}
+        return [*terms, *self.point_masses(self.model.shown, partly)], shift
 
     def terms(self, factors: Iterable[Factor], states: Mapping[str, Any]) -> tuple[list[Term], Any]:
         """Return factors at `states`, and the exponent of two that has been taken out of them."""
-        terms, shift = [Term((), self.one)], 0.0
+        terms, shift, wide = [], 0.0, isinstance(self.one, Wide)
         for factor in factors:
-            bounded = factor.semiring == SumProduct
-            cells = cells_like(factor if bounded else factor.to(LogSumExp), self.like)
-            term = Term(factor.variables, cells if factor.batch_shape else cells[None]).given(
-                states
-            )
-            if not bounded:  # float32 cannot count far, so what all cells share goes apart
-                cells, top = self.library.compiled(Wide.levelled)(term.cells)
-                term, shift = Term(term.variables, cells), shift + top
-            terms.append(term)
+            in_logs = factor.semiring != SumProduct
+            cells = cells_like(factor.to(LogSumExp) if in_logs else factor, self.like, wide)
+            cells, top = cells if factor.batch_shape else cells[None], 0.0
+            if not wide:
+                cells, top = cells.narrowed()
+            variables, cells = Term(factor.variables, cells).given(states)
+            if wide and in_logs:  # float32 cannot count far, so what all cells share goes apart
+                cells, top = self.library.compiled(Wide.levelled)(cells)
+            terms.append(Term(variables, cells))
+            shift = shift + top
         return terms, shift
 
     def point_masses(self, variables: Iterable[Variable], states: Mapping[str, Any]) -> list[Term]:

@@ -167,7 +167,7 @@ class Cells:
         a = self.reshape(*self.shape[:3], -1, width).transpose([3, 0, 1, 2, 4])
         b = other.reshape(*other.shape[:2], -1, width, shape[3]).transpose([2, 0, 1, 3, 4])
         return self.library.fold(  # type: ignore[no-any-return]
-            lambda total, pair: total + pair[0]._sum_of_products(pair[1]),
+            self.library.forgetful(lambda total, pair: total + pair[0]._sum_of_products(pair[1])),
             self.indicator(False).broadcast(*shape),
             [a, b],
         )
@@ -175,13 +175,21 @@ class Cells:
     def _sum_of_products(self, other: Self) -> "Cells":
         return (self[..., None] * other[:, :, None]).sum(3)[:, :, :, 0]
 
+    def largest(self) -> Any:
+        """Return each row's largest cell, with no gradient, and with all axes."""
+        cells = self.library.detach(self.parts[0])
+        return self.xp.max(cells, axis=tuple(range(1, self.ndim)), keepdims=True)
+
     def levelled(self) -> tuple[Self, Any]:
         """Divide each row of plain weights by a power of two, and also return the exponents."""
-        (cells,) = self.parts
-        flat = self.library.detach(self.flat().parts[0])
-        shifts = exponent(self.xp.max(flat, axis=1))
-        scale = power(-shifts).reshape(-1, *[1] * (self.ndim - 1))
-        return type(self)(self.semiring, cells * scale), shifts
+        shifts = exponent(self.largest())
+        return type(self)(self.semiring, self.parts[0] * power(-shifts)), shifts.reshape(-1)
+
+    def narrowed(self) -> tuple["Cells", Any]:
+        """Turn rows of logs into plain weights up to one; also return the binary logs of units."""
+        tops = self.largest()
+        tops = self.xp.where(tops > -math.inf, tops, 0.0)
+        return Cells(SumProduct, self.xp.exp(self.parts[0] - tops)), tops.reshape(-1) / LOG2
 
 
 class Wide(Cells):
@@ -292,6 +300,11 @@ class Wide(Cells):
         exponents = exponents - shifts.reshape((*shifts.shape, *[1] * (self.ndim - lead)))
         return type(self)(self.semiring, mantissas, gauges, exponents), shifts
 
+    def narrowed(self) -> tuple[Cells, Any]:
+        """Return `levelled` rows as plain weights, and the exponents."""
+        cells, shifts = self.levelled()
+        return Cells(self.semiring, cells.plain()), shifts
+
     def plain(self, top: Any = 0.0) -> Any:
         """Return plain weights in units of ``2 ** top``, which none may exceed by much."""
         return self.parts[0] * self._relative(top)
@@ -325,6 +338,11 @@ def widened(cells: Cells) -> Cells:
 def trusted(sums: Any) -> Any:
     """Flag sums, of terms up to about one, that are accurate whatever underflowed inside them."""
     return abs(sums) >= 2.0 ** -(_format(sums)[1] // 2)
+
+
+def lost(floats: Any) -> float:
+    """Bound what underflow can take from a sum of terms up to about one."""
+    return 2.0 ** (26 - _format(floats)[1])
 
 
 def _format(floats: Any) -> tuple[int, int, Any]:

@@ -87,7 +87,7 @@ def run(program: Program, inputs: Sequence[Cells]) -> list[Cells]:
     choices = np.indices([sizes[v] for v in plan.sliced]).reshape(len(plan.sliced), -1, 1)
     columns = [Cells(like.semiring, like.library.convert(x, like.parts[0])) for x in choices]
     zeros = [like.indicator(False).broadcast(*shape) for shape in shapes]
-    return like.library.fold(add_slice, zeros, columns)  # type: ignore[no-any-return]
+    return like.library.fold(like.library.forgetful(add_slice), zeros, columns)  # type: ignore[no-any-return]
 
 
 def _interpret(program: Program, inputs: Sequence[Cells], states: Mapping[int, Any]) -> list[Cells]:

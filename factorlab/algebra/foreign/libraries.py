@@ -85,13 +85,13 @@ class Library:
         return function
 
     def fold(self, step: Step, carry: Any, tables: Sequence[Any]) -> Any:
-        """Repeat ``carry = step(carry, rows)`` for the rows of `tables`, which may be large."""
+        """Repeat ``carry = step(carry, rows)`` for the rows of `tables`."""
         for rows in zip(*[table.unstack() for table in tables], strict=True):
-            carry = self.forgetful(step)(carry, list(rows))
+            carry = step(carry, list(rows))
         return carry
 
     def scan(self, step: Step, carry: Any, tables: Sequence[Any]) -> Any:
-        """Like `fold`, for small steps; return every result, along a new first axis."""
+        """Like `fold`, but return every result, along a new first axis."""
         results = [
             carry := step(carry, list(rows))
             for rows in zip(*[table.unstack() for table in tables], strict=True)
@@ -179,7 +179,6 @@ class _Jax(Library):
         return self.jax.checkpoint(function, prevent_cse=False)  # type: ignore[no-any-return]
 
     def fold(self, step: Step, carry: Any, tables: Sequence[Any]) -> Any:
-        step = self.forgetful(step)
         return self.jax.lax.scan(lambda *x: (step(*x), None), carry, list(tables))[0]
 
     def scan(self, step: Step, carry: Any, tables: Sequence[Any]) -> Any:

@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from factorlab.algebra.foreign.cells import Cells, Wide, trusted
+from factorlab.algebra.foreign.cells import Cells, Wide, exponent, lost, power, trusted
 from factorlab.algebra.foreign.executor import Term, Variables, prepare, run, solve
+from factorlab.algebra.tables import LOG2
 from factorlab.planning.limits import Limits
 from factorlab.planning.program import Goal
 
@@ -66,6 +67,65 @@ def sweep(
     (quick,) = scan(*[Cells(table.semiring, table.plain()) for table in tables]).parts
     messages = library.either(trusted(quick), Wide.from_weights(quick), lambda: scan(*tables))
     return messages.levelled(2)  # type: ignore[no-any-return]
+
+
+def quick_total(
+    first: Cells,
+    local: Cells,
+    constants: Sequence[Term],
+    varying: Sequence[Term],
+    source: Variables,
+    target: Variables,
+    limits: Limits,
+) -> tuple[Any, Any]:
+    """Pass a message of plain floats along without storing it, in a compiled loop.
+
+    Each step contracts it with its tables, as `sweep` does, and multiplies it by its `local` one.
+
+    Returns
+    -------
+    logs : (sequences,) array
+        Of the last message's sum.
+    right : bool array
+        Whether no underflow can have changed them.
+    """
+    library, xp, floats = first.library, first.xp, first.parts[0]
+    one_step = [Term(source, first), *(Term(scope, x[0]) for scope, x in varying), *constants]
+    program = prepare(one_step, target, Goal.TOTAL, limits)
+    tables = [first, local, *(term.cells for term in (*varying, *constants))]
+
+    def total(tables: list[Cells], slack: float) -> tuple[Any, Any, Any]:
+        """Return the sums, their exponents, and the smallest cell on the way."""
+
+        def step(carry: Any, rows: list[Cells]) -> Any:
+            message, shifts, lowest = carry
+            (sums,) = run(program, [message, *rows[1:], *tables[2 + len(varying) :]])[0].parts
+            shift, weights = exponent(message.largest()), rows[0].parts[0]
+            lowest = xp.minimum(lowest, library.detach(sums))
+            if slack:
+                cells = (sums + slack) * power(-shift) * (weights + slack) + slack
+            else:
+                cells = sums * power(-shift) * weights
+            return Cells(first.semiring, cells), shifts + xp.astype(shift, xp.int32), lowest
+
+        start = tables[0].map(lambda cells: cells + slack)
+        carry = start, xp.zeros_like(first.largest(), dtype=xp.int32), xp.ones_like(floats)
+        last, shifts, lowest = library.fold(step, carry, tables[1 : 2 + len(varying)])
+        return last.flat().sum(1).parts[0][:, 0], shifts.reshape(-1), lowest
+
+    sums, shifts, lowest = total(tables, 0.0)
+
+    def bracketed() -> Any:
+        """Add all that may have been lost, wherever it may have been, and see if that matters."""
+        upper, upper_shifts, _ = total(
+            [table.map(library.detach) for table in tables], lost(floats)
+        )
+        upper *= power(xp.astype(upper_shifts - shifts, sums.dtype))
+        return xp.all(upper <= library.detach(sums) * (1 + 16 * xp.finfo(sums.dtype).eps))
+
+    right = library.either(trusted(lowest), xp.asarray(True), bracketed) & xp.all(trusted(sums))
+    logs = xp.log(xp.where(trusted(sums), sums, 1.0)) + LOG2 * xp.astype(shifts, sums.dtype)
+    return logs, right
 
 
 def _in_pairs(first: Wide, matrices: Any, shifts: Any) -> tuple[Any, Any]:

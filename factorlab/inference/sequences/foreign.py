@@ -17,7 +17,8 @@ from factorlab.algebra.factor import Factor, as_names
 from factorlab.algebra.foreign.cells import Wide
 from factorlab.algebra.foreign.executor import Term, Variables, solve
 from factorlab.algebra.foreign.factor import hold
-from factorlab.algebra.foreign.sweep import sweep
+from factorlab.algebra.foreign.sweep import quick_total, sweep
+from factorlab.algebra.tables import LOG2
 from factorlab.aliases import Array
 from factorlab.inference.foreign import is_possible, log_total, normalized
 from factorlab.inference.sequences.results import SequenceBatch, SequencePosterior
@@ -57,15 +58,27 @@ class ForeignSolution:
     @cached_property
     def _slices(self) -> dict[int, tuple[list[Term], Any]]:
         """Each kind of slice's tables for its steps, and the exponent that they leave out."""
-        slices, seen = {}, self.seen
+        slices, (likelihoods, more) = {}, self.seen.likelihoods()
+        more = more + self.seen.library.xp.zeros_like(self.seen.one.parts[0])
         for kind in self._kinds:
-            factors = [
-                factor for node in self.template.nodes[kind] for factor in node.factors or ()
-            ]
-            terms, shift = seen.terms(factors, self._states(kind))
-            terms += [Term(scope, _pick(x, self._steps[kind])) for scope, x in seen.likelihoods]
-            slices[kind] = terms, shift
+            nodes, steps = self.template.nodes[kind], self._steps[kind]
+            terms, shift = self.seen.terms(
+                [f for n in nodes for f in n.factors or ()], self._states(kind)
+            )
+            terms += [Term(scope, _pick(x, steps)) for scope, x in likelihoods]
+            slices[kind] = (
+                terms,
+                self.seen.library.xp.broadcast_to(shift + _pick(more, steps), steps.shape),
+            )
         return slices
+
+    def _split(self, kind: int) -> tuple[Any, list[Term]]:
+        """Return a kind of slice's local table, and its link."""
+        terms, local, link = self._slices[kind][0], [], []
+        for group in components([term.variables for term in terms], self._now):
+            linked = any(not set(self._before).isdisjoint(terms[i].variables) for i in group)
+            (link if linked else local).extend(terms[i] for i in group)
+        return self._contract(local or [Term((), self.seen.one)], self._now, kind), link
 
     def _contract(self, terms: Sequence[Term], keep: Variables, kind: int) -> Any:
         cells = solve(terms, keep, Goal.TOTAL, self.template.limits)[0].cells
@@ -78,22 +91,14 @@ class ForeignSolution:
     @cached_property
     def _parts(self) -> tuple[Wide, Any, list[Term]]:
         """The local table of every step, the exponent that each step leaves out, and the link."""
-        locals_, shifts, link = [], [], []
-        for kind, (terms, shift) in self._slices.items():
-            local, total = [], shift
-            for group in components([term.variables for term in terms], self._now):
-                if all(set(self._before).isdisjoint(terms[i].variables) for i in group):
-                    local += [terms[i] for i in group]
-                    continue
-                for i in group:
-                    cells, top = terms[i].cells.levelled()
-                    link.append(Term(terms[i].variables, cells))
-                    total = total + top
-            cells, top = self._contract(local, self._now, kind).levelled()
-            locals_.append(cells)
-            shifts.append(total + top)
-        shift = _pick(self.seen.library.xp.concat(shifts), self._place) + self.seen.shift
-        return self._in_order(locals_), shift, link
+        tables, shifts, link = [], [], []
+        for kind, (_, shift) in self._slices.items():
+            local, terms = self._split(kind)
+            (local, top), levelled = local.levelled(), [term.cells.levelled() for term in terms]
+            link += [Term(term.variables, x) for term, (x, _) in zip(terms, levelled, strict=True)]
+            tables.append(local)
+            shifts.append(shift + top + sum(more for _, more in levelled))
+        return self._in_order(tables), _pick(self.seen.library.xp.concat(shifts), self._place), link
 
     def _pass(self, backwards: bool) -> tuple[Wide, Any]:
         """Return the message of every step, and the sum of all exponents of each sequence."""
@@ -134,6 +139,39 @@ class ForeignSolution:
     @cached_property
     def totals(self) -> Any:
         """The log evidence of each sequence."""
+        library, lengths, rest = (
+            self.seen.library,
+            set(self._lengths.tolist()),
+            (self.bounds, False),
+        )
+        if not library.has_loops or len(lengths) != 1 or lengths.pop() < 2:
+            return self._wide_totals()
+        logs, right = ForeignSolution(self.template, self.seen.plain(), *rest)._quick_totals()
+        # A solution of its own, as what one branch of traced code computes may not be kept.
+        return library.either(
+            right, logs, lambda: ForeignSolution(self.template, self.seen, *rest)._wide_totals()
+        )
+
+    def _quick_totals(self) -> tuple[Any, Any]:
+        """Run `quick_total`, on sequences of one length."""
+        (first, _), (local, link), count = (
+            self._split(FIRST),
+            self._split(LATER),
+            len(self._lengths),
+        )
+
+        def by_step(x: Any) -> Any:
+            return x.reshape(count, -1, *x.shape[1:]).transpose([1, 0, *range(2, x.ndim + 1)])
+
+        varying = [Term(scope, by_step(x)) for scope, x in link if len(x) > 1]
+        constants = [term for term in link if len(term.cells) == 1]
+        logs, right = quick_total(
+            first, by_step(local), constants, varying, self._before, self._now, self.template.limits
+        )
+        shifts = sum(shift.reshape(count, -1).sum(1) for _, shift in self._slices.values())
+        return logs + LOG2 * shifts, right
+
+    def _wide_totals(self) -> Any:
         empty = np.flatnonzero(self._lengths == 0)
         parts = [self.seen.one.logs()[np.zeros(len(empty), int)]]
         if self._groups:
@@ -169,7 +207,11 @@ class ForeignSolution:
         parts = []
         for kind, (tables, _) in self._slices.items():
             steps = self._steps[kind]
-            terms = [*tables, *self.seen.point_masses(variables, self._states(kind))]
+            terms = [
+                Term((), self.seen.one),
+                *tables,
+                *self.seen.point_masses(variables, self._states(kind)),
+            ]
             if kind == LATER:
                 terms.append(Term(self._before, _pick(filtered, steps - 1)))
             if self.smooth:
