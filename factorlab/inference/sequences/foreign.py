@@ -74,7 +74,7 @@ class ForeignSolution:
 
     def _split(self, kind: int) -> tuple[Any, list[Term]]:
         """Return a kind of slice's local table, and its link."""
-        terms, local, link = self._slices[kind][0], [], []
+        terms, local, link = self._slices[kind][0], list[Term](), list[Term]()
         for group in components([term.variables for term in terms], self._now):
             linked = any(not set(self._before).isdisjoint(terms[i].variables) for i in group)
             (link if linked else local).extend(terms[i] for i in group)
