@@ -189,3 +189,12 @@ def test_each_engine_serves_as_the_e_step(make):
 def test_refusals(options, message):
     with pytest.raises(fl.Error, match=message):
         fl.Gibbs(copies(), **options).infer()
+
+
+def test_the_evidence_comes_from_the_samples_where_propagation_swings():
+    nodes, rng = [fl.Variable(f"X{i}", 2) for i in range(6)], np.random.default_rng(20)
+    pairs = [(a, b) for i, a in enumerate(nodes) for b in nodes[:i]]
+    net = fl.MarkovNet(fl.Factor(pair, rng.lognormal(0, 2, (2, 2))) for pair in pairs)
+    post = fl.Gibbs(net, 400, 0, blocks=[list(net.variables)]).infer()
+    assert post.diagnostics["log_evidence"] == "Bethe, from the samples"
+    assert post.log_evidence == approx(fl.infer(net).log_evidence, abs=0.1)

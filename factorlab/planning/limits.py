@@ -21,7 +21,8 @@ SLICE_OVERHEAD, INSTRUCTION_OVERHEAD = 1e6, 5e3
 ADVICE = (
     "Observe more variables, ask for fewer (VariableElimination leaves out what a query "
     "does not need), or raise memory_limit= or max_flops=. Quickscore is exact on two-layer "
-    "noisy-OR networks, and LikelihoodWeighting approximates any Bayesian network."
+    "noisy-OR networks. For an approximate answer, try BeliefPropagation or Gibbs, or on a "
+    "Bayesian network with little evidence LikelihoodWeighting."
 )
 
 

@@ -10,6 +10,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from factorlab.algebra.factor import as_names
+from factorlab.algebra.gaussian.factor import Gaussian
 from factorlab.algebra.variable import look_up
 from factorlab.aliases import Array, Scope
 from factorlab.cpds.base import CPD
@@ -45,7 +46,7 @@ class Approximate(Engine):
 
     def __init__(self, model: Model | Snapshot, memory_limit: float | None, **options: Any) -> None:
         self.stacks: tuple[Stack, ...] = ()
-        if isinstance(model, MarkovNet) and all(v.discrete for v in model.variables.values()):
+        if isinstance(model, MarkovNet) and all(f.semiring is not Gaussian for f in model.singles):
             self.stacks, model = model.stacks, Snapshot(model.variables.values(), model.singles)
         model = Snapshot.of(model)
         super().__init__(tabulated(model) if self.tabulates else model, memory_limit)
@@ -139,6 +140,9 @@ class ApproximatePosterior(Posterior):
         if continuous or sizes.min(initial=sizes.max(initial=0)) < sizes.max(initial=0):
             raise ModelError("to_array needs discrete variables with one number of states")
         return np.asarray(beliefs._cells()[starts[:, None] + np.arange(sizes.max(initial=0)), 0])
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}; approximate, by {type(self._beliefs.engine).__name__}>"
 
 
 class ApproximateBatch(BatchPosterior):

@@ -138,10 +138,14 @@ class FactorGraph:
         return strides
 
     def positions(self, states: Array) -> Array:
-        """Return the cell of each factor that states (variables,) select, among all tables."""
-        return np.asarray(
-            self.tables + np.add.reduceat(states[self.ends] * self.strides, self.firsts[:-1])
-        )
+        """Return the cell of each factor's own table that states (..., variables) select."""
+        return np.add.reduceat(states[..., self.ends] * self.strides, self.firsts[:-1], -1)
+
+    def scores(self, given: Given, states: Array) -> Array:
+        """Return the log weights (...) of states (..., variables) in one case."""
+        fields = given.fields[0, self.starts[:-1] + states].sum(-1)
+        factors = given.tables.logs[0, self.tables + self.positions(states)].sum(-1)
+        return np.asarray(fields + factors + given.offsets[0])
 
     def best(self, scores: Array) -> Array:
         """Return each variable's first state of highest score, given all scores (cells,)."""

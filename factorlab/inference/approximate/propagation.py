@@ -162,11 +162,7 @@ class BeliefPropagation(Iterative):
             return float(
                 Messages(self._twin(False), given, SEARCH_ITERATIONS, plain=True).totals[0]
             )
-        cells = graph.positions(states)
-        score = (
-            given.fields[0, graph.starts[:-1] + states].sum() + given.tables.logs[0, cells].sum()
-        )
-        return float(score + given.offsets[0])
+        return float(graph.scores(given, states))
 
     @remembered
     def _twin(self, maximise: bool) -> "BeliefPropagation":

@@ -35,7 +35,7 @@ class Samples(Beliefs):
     def __init__(self, engine: Approximate, cases: Cases, batched: bool, samples: int) -> None:
         super().__init__(engine, cases, batched)
         model, self.count = engine.snapshot, samples * cases.states.shape[1]
-        needed = self.count * (len(model.variables) + 8 * model.components + 64)
+        needed = self.count * (3 * len(model.variables) + 24 * model.components + 64)
         engine.limits.require(needed, f"{self.count:,} samples", "Lower samples=.")
         self.drawn: dict[str, Array] = {}
         self._inner = {parent.name for node in model.nodes or () for parent in node.parents}

@@ -22,6 +22,8 @@ from factorlab.planning.program import Goal
 
 Chain = tuple[Array, Array]  # states (variables, samples) and values (components, samples)
 CHIB_DRAWS = 50  # from each chain
+SAMPLED = "Bethe, from the samples"  # where propagation does not converge
+MOST_CELLS = 1 << 23  # that it reads
 
 
 class Tabled:
@@ -45,8 +47,10 @@ class Tabled:
             self._tables = self.moves[0][0].tables(self.given)
             self._total = self.moves[0][0].total(self._tables, self.known) + self.given.offsets[0]
         else:
-            self._total = sampler.engine.solve(self.given).totals[0]
-        self._total += np.sum(solved.offset) if solved else 0.0
+            bethe = sampler.engine.solve(self.given)
+            self._total = bethe.totals[0]
+            if not bethe.diagnostics["converged"][0]:
+                self.estimate = SAMPLED
 
     def chain(
         self, shifts: Array, burn_in: int, n: int, rng: "np.random.Generator"
@@ -70,7 +74,25 @@ class Tabled:
 
     def total(self, chains: list[Chain]) -> float:
         """Return the log evidence."""
-        return float(self._total)
+        offset = np.sum(self.solved.offset) if self.solved else 0.0
+        return float(offset + (self._sampled(chains) if self.estimate == SAMPLED else self._total))
+
+    def _sampled(self, chains: list[Chain]) -> float:
+        """Return the mean log weight plus the Bethe entropy of the samples' frequencies."""
+        graph, n = self.sampler.graph, chains[0][0].shape[1]
+        step = math.ceil(n * len(chains) * len(graph.ends) / MOST_CELLS)
+        states = np.hstack([chain[0][:, ::step] for chain in chains]).T.astype(np.int64)
+
+        def entropies(cells: Array, sizes: Array) -> Array:
+            shares = np.bincount((bounds(sizes)[:-1] + cells).ravel(), minlength=sizes.sum()) / len(
+                cells
+            )
+            terms = shares * np.log(np.where(shares > 0, shares, 1.0))
+            return -np.add.reduceat(terms, bounds(sizes)[:-1])
+
+        entropy = entropies(graph.positions(states), graph.cells).sum()
+        entropy += entropies(states, graph.sizes) @ (1 - np.diff(graph.wiring.spans))
+        return float(graph.scores(self.given, states).mean() + entropy)
 
 
 class Switching:
