@@ -269,6 +269,17 @@ def test_switches_may_be_softmaxes_and_multiplexers(engine):
     np.testing.assert_allclose(post.marginal("A").mean[1], exact.marginal("A@1").mean, atol=atol)
 
 
+def test_moment_matching_fills_the_gaps_of_an_autoregression():
+    dbn = fl.DBN()
+    dbn.add("S", fl.Tabular([[0.9, 0.1], [0.3, 0.7]]), [prev("S")], initial=fl.Tabular([0.5, 0.5]))
+    step = fl.Gaussian([0, 1], [0.2, 1], [0.9, -0.5])
+    dbn.add("Y", step, ["S", prev("Y")], initial=fl.Flat(), initial_parents=[])
+    data = {"Y": [0.3, 0.1, 1.2, None, 0.4]}
+    post, exact = fl.MomentMatching(dbn).smooth(data), fl.ForwardBackward(dbn).smooth(data)
+    assert post.log_evidence == pytest.approx(exact.log_evidence)
+    assert_same(post.marginal("S", "Y"), exact.marginal("S", "Y"))
+
+
 def test_particles_are_one_kalman_filter_on_a_linear_system():
     dbn, data = switching()
     data["switch"] = [0, 1, 1, 0, 0, 1, 0]
@@ -450,7 +461,7 @@ def test_refusals_name_the_cause():
     dbn, data = switching()
     with pytest.raises(fl.ModelError, match=r"'state' is continuous; use MomentMatching"):
         fl.FactoredFrontier(dbn).filter(data)
-    with pytest.raises(fl.ModelError, match="'state' is flat"):
+    with pytest.raises(fl.ModelError, match="proper prior, and 'state' has none"):
         fl.MomentMatching(fl.zoo.switching_lds(2, 1, flat=True)).filter({"obs": [1]})
     with pytest.raises(fl.ModelError, match="draws no paths"):
         fl.MomentMatching(dbn).smooth(data).sample(1)

@@ -13,7 +13,7 @@ from factorlab.aliases import Array
 from factorlab.inference.tracking.roots import Swarm, make_swarm
 from factorlab.models.dbn import previous
 
-INTERPRETED_TIME = 4e-5  # seconds for each equation and column, without Numba
+INTERPRETED_TIME = 1e-4  # seconds for each equation and column, without Numba
 
 
 class Layout:

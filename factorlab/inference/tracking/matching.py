@@ -27,7 +27,6 @@ from factorlab.inference.tracking.roots import (
     ROOT,
     Normal,
     Swarm,
-    add,
     begin,
     gather,
     generate,
@@ -36,6 +35,7 @@ from factorlab.inference.tracking.roots import (
     mix_members,
     new_column,
     observe,
+    subtract,
     triangulate,
 )
 from factorlab.jit import Kernel, inlined, plain
@@ -203,14 +203,12 @@ def _weigh(g: Normal, likelihood: Any, carried: Any, n: int) -> None:
         x[i] = _deviation(x[i], carried[i], scale[i])
     for k in range(n):
         row = at(likelihood, k * (2 * n + 2))
-        mean, reach = row[n], abs(row[n])
-        for c in range(n):
-            g.loadings[c * g.width] = row[n + 1 + c]
+        mean, reach = -row[n], abs(row[n])
         for i in range(n):
-            if row[i]:
-                mean, reach = mean + row[i] * x[i], max(reach, abs(row[i] * x[i]))
-                add(g, 0, 1 + n + i, row[i], 0, n)
-                add(g, 0, 1 + n + i, row[i], g.counts[FIRST], g.counts[COUNT])
+            g.loadings[i * g.width] = -row[n + 1 + i]
+            mean, reach = mean - row[i] * x[i], max(reach, abs(row[i] * x[i]))
+        for start, stop in ((0, n), (g.counts[FIRST], g.counts[COUNT])):
+            subtract(g, 0, 1 + n, row, n, start, stop)
         if row[2 * n + 1]:
             new_column(g, row[2 * n + 1])[0] = 1.0
         log = observe(g, -mean, reach, 0.0 if row[2 * n + 1] else FLOOR, n)

@@ -4,12 +4,12 @@ import itertools
 import math
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from factorlab.algebra.factor import Factor, wrap
-from factorlab.algebra.gaussian.mixture import Mixture, summarise
+from factorlab.algebra.factor import Factor
+from factorlab.algebra.gaussian.mixture import Mixture
 from factorlab.algebra.variable import Variable
 from factorlab.aliases import STATE, Array, Seed
 from factorlab.cpds.base import CPD
@@ -17,15 +17,13 @@ from factorlab.errors import ModelError, RangeError, listing
 from factorlab.inference.approximate.weighting import TOO_FEW
 from factorlab.inference.sequences.slices import FIRST, LATER, Template
 from factorlab.inference.sequences.solution import Path
-from factorlab.inference.tracking import roots
 from factorlab.inference.tracking.base import Approximation, TrackedPosterior, Tracker
-from factorlab.inference.tracking.equations import INTERPRETED_TIME
 from factorlab.inference.tracking.proposal import Particles, Proposal, Values
-from factorlab.inference.tracking.roots import DEGREE, Swarm, make_swarm
+from factorlab.inference.tracking.roots import DEGREE, make_swarm
+from factorlab.inference.tracking.tally import Cloud, Tally
 from factorlab.models.data import by_variable, decode
 from factorlab.models.dbn import DBN, base, prev
 from factorlab.models.evidence import Cases, check_count
-from factorlab.planning.limits import require_axes
 from factorlab.progress import progress
 
 if TYPE_CHECKING:
@@ -137,15 +135,6 @@ class ParticleFilter(Tracker):
                 stacklevel=4,
             )
         return solution
-
-
-class Cloud(NamedTuple):
-    """Weighted particles over one step and the one before."""
-
-    step: int
-    values: Values
-    swarm: Swarm
-    weights: Array  # they sum to one
 
 
 class Sampling(Approximation[ParticleFilter]):
@@ -308,7 +297,7 @@ class Sampling(Approximation[ParticleFilter]):
     def _measure(self, queries: Sequence[tuple[Variable, ...]]) -> None:
         """Find the weighted frequencies and moments of some joints, at every step."""
         tallies = [
-            _Tally(self, variables, self._proposal.layout.rows_of(variables))
+            Tally(variables, self._proposal.layout, self.chunk.length, self.split)
             for variables in queries
         ]
         heads = set(self.bounds.tolist())
@@ -359,48 +348,8 @@ class Sampling(Approximation[ParticleFilter]):
         return list(zip(states, values, strict=True))
 
 
-class _Tally:
-    """The weights and moments of one joint, which are found a step at a time."""
-
-    def __init__(self, owner: Sampling, variables: tuple[Variable, ...], rows: Array) -> None:
-        self.variables, self._rows, self._executor = variables, rows, owner.split.executor
-        self.lagged = any(v.name != base(v.name) for v in variables)
-        self._discrete = tuple([v for v in variables if v.discrete])
-        require_axes(len(self._discrete))
-        shape = owner.chunk.length, math.prod([v.size for v in self._discrete])
-        needed = 8 * min(math.prod(shape), 10**200) * (1 + len(rows)) ** 2
-        owner.split.limits.require(needed, "this posterior", "Ask for fewer variables at once.")
-        self._arrays = [np.zeros(shape + (len(rows),) * axes) for axes in range(3)]
-
-    def add(self, cloud: Cloud) -> None:
-        """Add up one step."""
-        cells, (totals, mean, cov) = np.zeros(len(cloud.weights), np.int64), self._arrays
-        for v in self._discrete:
-            cells = cells * v.size + cloud.values[v.name]
-        if not len(self._rows):
-            totals[cloud.step] = np.bincount(cells, cloud.weights, totals.shape[1])
-            return
-        roots.mix.choose(self._executor, INTERPRETED_TIME * len(cells) * len(self._rows))(
-            cloud.swarm, cloud.weights, cells, self._rows,
-            totals[cloud.step], mean[cloud.step], cov[cloud.step],
-        )  # fmt: skip
-
-    def result(self) -> Factor:
-        """Return the posterior at every step."""
-        sizes = [v.size for v in self._discrete]
-        totals, mean, cov = (x.reshape(len(x), *sizes, *x.shape[2:]) for x in self._arrays)
-        weights = wrap(self._discrete, totals)
-        if not len(self._rows):
-            return weights
-        return summarise(self.variables, weights, mean, cov, _no_components)
-
-
 def _resample(weights: Array, rng: "np.random.Generator") -> Array:
     """Pick as many particles as there are, at evenly spaced points of their summed weights."""
     running, count = weights.cumsum(), len(weights)
     ends = np.ceil(running / running[-1] * count - rng.random()).astype(np.int64)
     return np.bincount(ends, minlength=count + 1)[:count].cumsum()
-
-
-def _no_components(_: Any) -> NoReturn:
-    raise ModelError("moments from particles have no components; use .mean, .cov or .collapse()")

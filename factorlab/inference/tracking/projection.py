@@ -1,7 +1,7 @@
 """Engines that keep the belief about each slice as a product of small tables."""
 
+import copy
 import math
-import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -177,7 +177,6 @@ class _Slices:
                 "use MomentMatching or ForwardBackward"
             ) from None
         self._tables = SliceTables(owner.split, solved.inner.snapshot, solved.cases)
-        solved.inner = weakref.proxy(self)  # it gets the discrete posteriors from `solve_joint`
         factors = [factor for factor in self._tables.factors if factor.variables]
         scalars = [factor.values for factor in self._tables.factors if not factor.variables]
         self._offsets = sum(scalars, np.zeros(len(self._rows)))
@@ -229,7 +228,10 @@ class _Slices:
         """Return the posterior over `variables` at each step."""
         if all(v.discrete for v in variables):
             return self._discrete(variables)
-        return self._solved.joint(variables, True)[1]
+        solved: Any = copy.copy(self._solved)
+        solved.inner = self  # it gets the discrete posteriors from `solve_joint`
+        joint: Factor = solved.joint(variables, True)[1]
+        return joint
 
     def solve_joint(self, cases: Cases, keep: Scope) -> tuple[Array, Array]:
         """Answer as `Engine.solve_joint` does, with any total."""

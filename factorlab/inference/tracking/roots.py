@@ -20,9 +20,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from factorlab.algebra import primitives
+from factorlab.algebra import lanes, primitives
 from factorlab.algebra.gaussian.trace import AGREEING
 from factorlab.algebra.gaussian.triangle import LOG_2PI, VAGUEST
+from factorlab.algebra.lanes import LANES, read, splat, total
 from factorlab.algebra.primitives import CANCELLED, aligned, at, clear, copy, rotate, sum_product
 from factorlab.aliases import Array
 from factorlab.jit import Kernel, inlined, plain
@@ -30,6 +31,7 @@ from factorlab.jit import Kernel, inlined, plain
 FIRST, COUNT, DEGREE = range(3)  # the first live column; all columns; exact agreements so far
 MEAN, REACH, ROOT = range(3)  # rows of a carried Gaussian
 NODE, TARGET, PLACE, SOURCES, TERMS, TAIL = range(6)  # fields of an equation
+FEW = 3  # up to this many terms, one at a time beats whole vectors
 
 
 class Swarm(NamedTuple):
@@ -46,7 +48,7 @@ class Swarm(NamedTuple):
 
 def make_swarm(members: int, rows: int, height: int, columns: int) -> Swarm:
     """Make room for Gaussians, which start as points at zero."""
-    shape = members, columns, (height + 7) & ~7
+    shape = members, columns, -(-height // LANES) * LANES
     return Swarm(
         np.zeros(members),
         np.zeros((members, 3), np.int64),
@@ -112,12 +114,27 @@ def begin(g: Normal, carried: Any, n: int, spare: int) -> None:
         copy(at(new_column(g, 1.0), 1), at(carried, (ROOT + i) * n), n, 1.0)
 
 
-@inlined
-def add(g: Normal, target: int, source: int, slope: float, start: int, stop: int) -> None:
-    """Add a multiple of one row's loadings to another's, in some columns."""
+@plain
+def subtract(
+    g: Normal, target: int, source: int, slopes: Any, n: int, start: int, stop: int
+) -> None:
+    """Take multiples of the loadings of `n` rows from those of another, in some columns."""
+    filled = 0
+    for k in range(n):
+        filled += slopes[k] != 0
+    if filled <= FEW:
+        for k in range(n):
+            for c in range(start, stop if slopes[k] else 0):
+                column = at(g.loadings, c * g.width)
+                column[target] = less(column[target], slopes[k] * column[source + k])
+        return
     for c in range(start, stop):
-        column = at(g.loadings, c * g.width)
-        column[target] = less(column[target], -slope * column[source])
+        column, sums, squares = at(g.loadings, c * g.width), splat(0.0), splat(0.0)
+        for k in range(0, n, LANES):
+            terms = read(slopes, k, n, 0.0) * read(at(column, source), k, n, 0.0)
+            sums, squares = sums + terms, squares + terms * terms
+        rest = less(column[target], total(sums))
+        column[target] = rest if rest * rest >= CANCELLED**2 * total(squares) else 0.0
 
 
 @plain
@@ -139,17 +156,17 @@ def isolate(g: Normal, row: int) -> float:
         g.variances[first], g.variances[best] = g.variances[best], g.variances[first]
         for i in range(width):
             pivot[i], other[i] = other[i], pivot[i]
-    lead, inverse, total = pivot[row], 1 / pivot[row], g.variances[first]
+    lead, inverse, summed = pivot[row], 1 / pivot[row], g.variances[first]
     for c in range(first + 1, count):
         other = at(g.loadings, c * width)
         if other[row]:
-            ratio, v, before = other[row] * inverse, g.variances[c], total
-            total += ratio * (ratio * v)
-            share = 1 / total
+            ratio, v, before = other[row] * inverse, g.variances[c], summed
+            summed += ratio * (ratio * v)
+            share = 1 / summed
             g.variances[c] = v * (before * share)
             rotate(pivot, other, 0, width, ratio, ratio * v * share)
-    g.variances[first] = total
-    return float(lead * (lead * total))
+    g.variances[first] = summed
+    return float(lead * (lead * summed))
 
 
 @inlined
@@ -194,14 +211,18 @@ def generate(g: Normal, code: Array, sources: Any, pool: Any, picks: Any, floor:
         row, target = at(pool, picks[code[e, NODE]] + code[e, PLACE]), code[e, TARGET]
         tail, seen = at(row, code[e, TAIL]), not math.isnan(g.mean[target])
         mean, reach, place = tail[0], tail[1], 0 if seen else target
-        for k in range(code[e, TERMS]):
-            if row[k]:
-                source = sources[code[e, SOURCES] + k]
-                mean -= row[k] * g.mean[source]
-                reach = max(reach, abs(row[k] * g.mean[source]))
-                if source < g.height:
-                    reach = max(reach, abs(row[k]) * g.reach[source])
-                    add(g, place, source, -row[k], g.counts[FIRST], g.counts[COUNT])
+        rows, terms, run = at(sources, code[e, SOURCES]), code[e, TERMS], 0
+        for k in range(terms):
+            source, slope = rows[k], row[k]
+            if slope:
+                mean -= slope * g.mean[source]
+                reach = max(reach, abs(slope * g.mean[source]))
+            if source < g.height and (slope or run):  # neighbouring rows are taken together
+                reach, run = max(reach, abs(slope) * g.reach[source]), run + 1
+                if k + 1 == terms or not source + 1 == rows[k + 1] < g.height:
+                    slopes, live = at(row, k + 1 - run), g.counts[FIRST]
+                    subtract(g, place, source + 1 - run, slopes, run, live, g.counts[COUNT])
+                    run = 0
         if tail[2] > 0:
             new_column(g, 1 / tail[2])[place] = 1.0
         if seen:
@@ -271,7 +292,7 @@ def _mix(
 
 def uses() -> list[ModuleType]:
     """List the modules that a kernel on swarms depends on."""
-    return [*primitives.compiled_twins(), sys.modules[__name__]]
+    return [*primitives.compiled_twins(), lanes, sys.modules[__name__]]
 
 
 mix_members = plain(_mix)

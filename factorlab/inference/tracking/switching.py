@@ -28,7 +28,6 @@ from factorlab.inference.tracking.roots import make_swarm
 from factorlab.inference.tracking.tables import SliceTables
 from factorlab.models.dbn import base, previous
 from factorlab.models.evidence import Cases
-from factorlab.models.model import Node
 
 ADVICE = "Observe more of the discrete variables, or use ParticleFilter."
 
@@ -128,10 +127,8 @@ class _Slices:
         model, steps = split.engine(kind, False).snapshot, cases.states.shape[1]
         self._split, self._layout, self._later = split, layout, kind == LATER
         observed = {name: cases.values[at].T for name, at in model.offsets.items()}
-        emitted, gaussians = _emit(
-            owner.template.nodes[kind], observed, split.known, owner.template
-        )
-        self._defined = {factor.continuous[-1].name for factor in gaussians} | split.known
+        emitted, gaussians = _emit(owner.template, kind, observed)
+        self._opaque = {name for name in observed if base(name) in owner.template.opaque}
         self._tables = tables = SliceTables(split, model, cases, emitted)
         self._neighbours = tables.hidden(collect(v for f in gaussians for v in f.discrete).values())
         before = [previous(v) for v in split.states] if self._later else []
@@ -204,9 +201,6 @@ class _Slices:
         if len(discrete) == len(variables):
             return tables.complete(wrap(axes, weights), discrete)
 
-        for v in variables:
-            if not v.discrete and base(v.name) not in self._defined:
-                raise ModelError(f"{v.name!r} is hidden and not Gaussian; use ParticleFilter")
         rows = self._layout.rows_of(variables)
         own = np.flatnonzero(np.isin(rows, results.rows))
         mixed = (self._axes if finely else self._neighbours) if len(own) else ()
@@ -218,46 +212,43 @@ class _Slices:
             at = results.rows.searchsorted(rows[own])
             mean[..., own] = results.mean[..., at]
             cov[..., own[:, None], own] = results.cov[..., at[:, None], at]
+        for v in variables if np.isnan(mean).any() else ():
+            if v.name in self._opaque:
+                raise _not_gaussian(v)
         mean, cov = (_arrange(x, mixed, order) for x in (mean, cov))
         shares = tables.complete(wrap(axes, weights), order)
         return summarise(variables, shares, mean, cov, functools.partial(_parts, shares, mean, cov))
 
 
 def _emit(
-    nodes: Sequence[Node], observed: dict[str, Array], known: frozenset[str], template: Template
+    template: Template, kind: int, observed: dict[str, Array]
 ) -> tuple[list[Factor], list[GaussianFactor]]:
     """Return the tables that depend on continuous evidence, and the linear-Gaussian factors."""
+    gappy = {name for name, values in observed.items() if np.isnan(values).any()}
+    inner = {base(v.name) for nodes in template.nodes for node in nodes for v in node.parents}
     emitted, gaussians = [], []
-    for child, parents, cpd, fixed in nodes:
-        factors, hidden = (
-            fixed,
-            [v for v in parents if not v.discrete and base(v.name) not in known],
-        )
-        if fixed is None and not hidden:
-            family = {v.name: observed[v.name] for v in (*parents, child) if not v.discrete}
-            factors = cpd.factors_given(child, parents, family)
+    for child, parents, cpd, fixed in template.nodes[kind]:
+        if fixed is None and (hidden := [v.name for v in parents if v.name in gappy]):
+            raise ModelError(
+                f"{child.name!r} is not linear and Gaussian in its hidden parent {hidden[0]!r}; "
+                "observe that, or use ParticleFilter"
+            )
+        family = {v.name: observed[v.name] for v in (*parents, child) if not v.discrete}
+        factors = cpd.factors_given(child, parents, family) if fixed is None else fixed
+        rows = [f.rows.size for f in factors if isinstance(f, GaussianFactor)]
         if conditional := as_conditional(child, factors):
             gaussians.append(conditional)
-        elif factors is None:
-            raise ModelError(
-                f"{child.name!r} is not linear and Gaussian in its hidden parent "
-                f"{hidden[0].name!r}; observe that, or use ParticleFilter"
-            )
-        elif any(isinstance(factor, GaussianFactor) for factor in factors):
-            raise ModelError(
-                f"MomentMatching needs a proper prior, and that of {child.name!r} is flat"
-            )
-        elif not child.discrete and child.name not in known and _is_parent(child, template):
-            raise ModelError(f"{child.name!r} is hidden and not Gaussian; use ParticleFilter")
+        elif any(rows) or (rows and child.name in gappy):
+            raise ModelError(f"MomentMatching needs a proper prior, and {child.name!r} has none")
+        elif child.name in gappy & inner:
+            raise _not_gaussian(child)
         elif fixed is None:
             emitted += factors
     return emitted, gaussians
 
 
-def _is_parent(variable: Variable, template: Template) -> bool:
-    return any(
-        base(v.name) == variable.name for nodes in template.nodes for n in nodes for v in n.parents
-    )
+def _not_gaussian(variable: Variable) -> ModelError:
+    return ModelError(f"{variable.name!r} is hidden and not Gaussian; use ParticleFilter")
 
 
 def _arrange(moments: Array, mixed: Sequence[Variable], order: Sequence[Variable]) -> Array:
