@@ -87,7 +87,7 @@ def rank_interventions(
         for (child, parents), table in sorted(tables.items()):
             users = [i for i, dag in enumerate(dags) if dag[child] == parents]
             if len(users) < len(dags):
-                logs[users] += np.log(table)[*cases[members(parents)], cases[child]] * (
+                logs[users] += np.log(table)[*cases[list(members(parents))], cases[child]] * (
                     part[child] < 0
                 )
         gains[start : start + step] = rel_entr(softmax(logs, 0), shares[:, None, None]).sum(0)
@@ -112,6 +112,6 @@ def _simulate(
     """Draw cases (variables, candidates, draws), given `forced` (variables, candidates, 1)."""
     cases = np.empty((*forced.shape[:2], uniforms.shape[1]), np.int32)
     for v in topological(dag) if cases.size else ():
-        running = tables[v, dag[v]].cumsum(-1)[*cases[members(dag[v])], ..., :-1]
+        running = tables[v, dag[v]].cumsum(-1)[*cases[list(members(dag[v]))], ..., :-1]
         cases[v] = np.where(forced[v] < 0, (running <= uniforms[v]).sum(-1), forced[v])
     return cases

@@ -18,6 +18,7 @@ from factorlab.learning.structure.dataset import Dataset
 LIKELIHOOD, BDEU, K2, CHI_SQUARED, G = range(5)
 MOST_CELLS = 1 << 27
 MOST_STATES = 65_000
+STRIP = 512  # the most words of a bit string that are counted at a time, so as to stay in cache
 BIT_CELLS = 384  # where counting case by case becomes quicker
 
 _PAIRS, _FOURS, _BYTES, _ONES = (np.uint64(0x0101010101010101 * b) for b in (0x55, 0x33, 0x0F, 1))
@@ -32,16 +33,16 @@ class Counter:
             raise TooLarge(f"{listing(wide)} has over {MOST_STATES:,} states; drop or merge some")
         # As a child, a variable that was forced has a row of its own, where that is one more state.
         forced = [v for v in data.forced if data.variables[v].discrete]
-        self._as_child = np.arange(n + 1)
+        self._as_child = np.arange(n)
         self._as_child[forced] = n + 1 + np.arange(len(forced))
-        sizes = np.array([*(variable.size or 1 for variable in data.variables), 1])
-        sizes = np.concatenate([sizes, sizes[forced]])
+        sizes = [variable.size or 1 for variable in data.variables]
+        sizes = [*sizes, 1, *(sizes[v] for v in forced)]
         codes = np.zeros((len(sizes), data.rows), np.uint16)
         for row, cells in zip(codes, data.columns, strict=False):
             row[:] = cells if cells.ndim == 1 else 0
         for v in forced:
             codes[self._as_child[v]] = np.where(data.forced[v], sizes[v], codes[v])
-        self._arrays = (codes, sizes, *_pack(codes, sizes))
+        self._arrays = (codes, np.array(sizes), *_pack(codes, np.array(sizes), n))
 
     def measure(self, jobs: Array, statistic: int, ess: float = 1.0) -> Array:
         """Return (2, jobs): each statistic, and a test's degrees of freedom.
@@ -60,48 +61,79 @@ class Counter:
         return out
 
 
-def _pack(codes: Array, sizes: Array) -> tuple[Array, Array]:
-    """Return a bit string (states, words) for each state, and each variable's first."""
+def _pack(codes: Array, sizes: Array, constant: int) -> tuple[Array, Array]:
+    """Return a bit string (strips, states, words) for each state, and each variable's first.
+
+    String 0 is the constant's, which has every case.
+    """
     packed = np.where(sizes <= BIT_CELLS, sizes, 0)
-    first, rows = np.cumsum(packed) - packed, codes.shape[1]
-    block = 2048 if rows > 2048 else 64  # so that vector loops have no remainder
-    bits = np.zeros((packed.sum(), -(-rows // block) * block // 8), np.uint8)
+    starts, rows = np.cumsum(packed) - packed, codes.shape[1]
+    first = (starts - starts[constant]) % packed.sum()
+    strips = -(-rows // (64 * STRIP))
+    unit = 32 if rows > 2048 else 1  # so that vector loops have no remainder
+    bits = _strings(strips, int(packed.sum()), -(-rows // (64 * strips * unit)) * unit)
+    hits = np.zeros((packed.max(), 64 * strips * bits.shape[2]), bool)
+    states = np.arange(len(hits), dtype=codes.dtype)[:, None]
     for column, start, size in zip(codes, first.tolist(), packed.tolist(), strict=True):
-        states = np.arange(size, dtype=codes.dtype)[:, None]
-        bits[start : start + size, : -(-rows // 8)] = np.packbits(column == states, axis=1)
-    return bits.view(np.uint64), first
-
-
-@jit.inlined
-def _common(bits: Array, first: int, second: int, masks: Array, third: int) -> int:
-    """Count the cases in all of three bit strings. LLVM turns the body into one instruction."""
-    total = np.uint64(0)
-    for i in range(bits.shape[1]):
-        w = bits[first, i] & bits[second, i] & masks[third, i]
-        w -= (w >> np.uint64(1)) & _PAIRS
-        w = (w & _FOURS) + ((w >> np.uint64(2)) & _FOURS)
-        total += (((w + (w >> np.uint64(4))) & _BYTES) * _ONES) >> np.uint64(56)
-    return np.int64(total)  # type: ignore[return-value]
+        np.equal(column, states[:size], out=hits[:size, :rows])
+        words = np.packbits(hits[:size]).view(np.uint64).reshape(size, strips, bits.shape[2])
+        bits[:, start : start + size] = words.swapaxes(0, 1)
+    return bits, first
 
 
 @jit.helper
-def _split_bits(bits: Array, first: Array, sizes: Array, given: Array, every: int) -> Array:
-    """Return the cases (groups, words) of each state of `given` that occurs."""
-    masks = bits[every : every + 1]
+def _strings(strips: int, count: int, words: int) -> Array:
+    """Allocate bit strings that start on a cache line, as a load across two takes twice as long."""
+    room = np.empty(strips * count * words + 8, np.uint64)
+    start = 8 - np.int64(room.ctypes.data) // 8 % 8
+    return room[start : start + strips * count * words].reshape(strips, count, words)
+
+
+@jit.inlined
+def _common(bits: Array, masks: Array, strip: int, first: int, second: int, mask: int) -> int:
+    """Count the cases in all of three bit strings. LLVM turns the body into one instruction."""
+    total = np.uint64(0)
+    for i in range(bits.shape[2]):
+        w = bits[strip, first, i] & bits[strip, second, i] & masks[strip, mask, i]
+        w -= (w >> np.uint64(1)) & _PAIRS
+        w = (w & _FOURS) + ((w >> np.uint64(2)) & _FOURS)
+        total += (((w + (w >> np.uint64(4))) & _BYTES) * _ONES) >> np.uint64(56)
+    return np.int32(total)  # type: ignore[return-value]
+
+
+@jit.plain
+def _count_bits(
+    bits: Array, masks: Array, child: int, extra: int, table: Array, extras: int
+) -> None:
+    """Fill a table (groups, child + 1, extra) for the first `extras` states of `extra`."""
+    table[:] = 0
+    for strip in range(len(bits)):
+        for g in range(len(table)):
+            for y in range(table.shape[1] - 1):
+                for x in range(extras):
+                    table[g, y, x] += _common(bits, masks, strip, child + y, extra + x, g)
+
+
+@jit.helper
+def _split_bits(bits: Array, first: Array, sizes: Array, given: Array) -> tuple[Array, int]:
+    """Return the cases of each state of `given` that occurs, and how many states do."""
+    strips, _, words = bits.shape
+    masks, count = bits, 1
     for v in given:
         if sizes[v] > 1:
-            parts, count = np.empty((len(masks) * sizes[v], bits.shape[1]), np.uint64), 0
-            for group in range(len(masks)):
+            parts, found = _strings(strips, count * sizes[v], words), 0
+            for group in range(count):
                 for state in range(first[v], first[v] + sizes[v]):
                     seen = np.uint64(0)
-                    for i in range(bits.shape[1]):
-                        word = masks[group, i] & bits[state, i]
-                        parts[count, i] = word
-                        seen |= word
+                    for strip in range(strips):
+                        for i in range(words):
+                            word = masks[strip, group, i] & bits[strip, state, i]
+                            parts[strip, found, i] = word
+                            seen |= word
                     if seen:
-                        count += 1
-            masks = parts[:count]
-    return masks
+                        found += 1
+            masks, count = parts, found
+    return masks, count
 
 
 @jit.helper
@@ -207,11 +239,11 @@ def _measure(
     out: Array,
 ) -> int:
     """Fill `out`, and return how many jobs were done before one was too large."""
-    rows, every = codes.shape[1], first[len(as_child) - 1]
+    rows = codes.shape[1]
     bit_cells = BIT_CELLS * rows / (rows + 1024)
     cell, margin = np.empty(rows, np.uint32), np.empty(MOST_STATES)
-    room, totals = np.empty(2 * BIT_CELLS, np.int32), np.empty(BIT_CELLS, np.int32)
-    masks, groups = bits[:0], 0  # the two splits, each made when it is first needed
+    room, totals = np.empty(2 * BIT_CELLS, np.int32), np.empty(2 * BIT_CELLS, np.int32)
+    masks, parts, groups = bits, 0, 0  # the two splits, each made when it is first needed
     for j in range(len(jobs)):
         child, extra, given = as_child[jobs[j, 0]], jobs[j, 1], jobs[j, 2:]
         states, extras, combinations = sizes[child], sizes[extra], 1.0
@@ -220,25 +252,25 @@ def _measure(
             combinations *= sizes[given[i]]
             same = same and given[i] == jobs[j - 1, i + 2]
         if not same:
-            masks, groups = bits[:0], 0
+            parts = groups = 0
         if combinations * states * extras <= bit_cells:
-            if len(masks) == 0:
-                masks = _split_bits(bits, first, sizes, given, every)
-                for g in range(len(masks)):
-                    for y in range(states):
-                        totals[g * states + y] = _common(bits, first[child] + y, every, masks, g)
-            table = room[: len(masks) * (states + 1) * extras].reshape(-1, states + 1, extras)
-            for g in range(len(masks)):
-                for y in range(states):
-                    left = totals[g * states + y]
-                    for x in range(extras - 1):
-                        table[g, y, x] = (
-                            _common(bits, first[child] + y, first[extra] + x, masks, g)
-                            if left
-                            else 0
-                        )
-                        left -= table[g, y, x]
-                    table[g, y, extras - 1] = left
+            if parts == 0:
+                masks, parts = _split_bits(bits, first, sizes, given)
+                _count_bits(
+                    bits,
+                    masks,
+                    first[child],
+                    0,
+                    totals[: parts * (states + 1)].reshape(-1, states + 1, 1),
+                    1,
+                )
+            table = room[: parts * (states + 1) * extras].reshape(-1, states + 1, extras)
+            _count_bits(bits, masks, first[child], first[extra], table, extras - 1)
+            for at in range(parts * (states + 1)):  # the last state has the rest
+                left = totals[at]
+                for x in range(at * extras, (at + 1) * extras - 1):
+                    left -= room[x]
+                room[(at + 1) * extras - 1] = left
         else:
             groups = groups or _split_cases(codes, sizes, given, child, cell)
             cells = groups * (states + 1) * extras

@@ -1,5 +1,6 @@
 """Graphs over numbered variables, in which a set of variables is an int with a bit for each."""
 
+import functools
 import graphlib
 import itertools
 import math
@@ -17,14 +18,21 @@ Graph: TypeAlias = "nx.DiGraph[Any]"
 Parents: TypeAlias = Sequence[int]  # each variable's set of parents
 
 
-def members(group: int) -> list[int]:
+@functools.lru_cache(maxsize=1 << 13)
+def members(group: int) -> tuple[int, ...]:
     """List a set in increasing order."""
     found = []
     while group:
         lowest = group & -group
         found.append(lowest.bit_length() - 1)
         group ^= lowest
-    return found
+    return tuple(found)
+
+
+def flags(group: int, count: int) -> Array:
+    """Say of each of the first `count` variables whether it is in a set."""
+    packed = np.frombuffer(group.to_bytes(count // 8 + 1, "little"), np.uint8)
+    return np.unpackbits(packed, count=count, bitorder="little").view(bool)
 
 
 def group_of(variables: Iterable[int]) -> int:

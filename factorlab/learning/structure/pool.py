@@ -1,6 +1,7 @@
 """The promising sets of parents of one child, among which a search over orders chooses."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -24,7 +25,7 @@ class Pool:
         space, child = self._space, self._child
         own, (gains, ranked, _) = space.family(child, parents), space.changes(child, parents)
         self._keep(parents, own)
-        for v in [v for v in ranked[:BEAM] if gains[v] > 0] + members(parents):
+        for v in (*(v for v in ranked[:BEAM] if gains[v] > 0), *members(parents)):
             if gains[v] > -math.inf:
                 self._keep(parents ^ 1 << v, own + gains[v])
         near = (near | group_of(ranked[:2])) & space.rules.free(child)
@@ -34,7 +35,7 @@ class Pool:
         # The best sets hold the child's own children. Other orders need those that do without.
         self._grow([v for v in members(self._near) if rng.random() < 0.6], 3)
 
-    def ranked(self) -> list[tuple[float, list[int]]]:
+    def ranked(self) -> list[tuple[float, tuple[int, ...]]]:
         """Return the useful sets with their scores, best first."""
         groups = sorted(self._useful, key=self._scores.__getitem__, reverse=True)
         return [(self._scores[group], self._useful[group]) for group in groups]
@@ -43,7 +44,7 @@ class Pool:
         if parents not in self._useful:
             self._scores[parents], self._useful[parents] = score, members(parents)
 
-    def _grow(self, near: list[int], width: int) -> None:
+    def _grow(self, near: Sequence[int], width: int) -> None:
         """Add one parent at a time to the best few sets of each size.
 
         One size without a gain does not end this, as two parents may tell only together.

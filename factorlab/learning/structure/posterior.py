@@ -63,7 +63,7 @@ def arc_frame(weighted: Iterable[tuple[Parents, float]], names: Sequence[str]) -
             families[family] += weight
     arcs = np.zeros((len(names), len(names)))
     for (child, parents), weight in families.items():
-        arcs[members(parents), child] += weight
+        arcs[list(members(parents)), child] += weight
     return pd.DataFrame(
         arcs.clip(0, 1), pd.Index(names, name="parent"), pd.Index(names, name="child")
     )

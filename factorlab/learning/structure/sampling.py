@@ -13,7 +13,7 @@ from factorlab.aliases import Array, Seed
 from factorlab.errors import TooLarge
 from factorlab.inference.diagnostics import effective_size, r_hat
 from factorlab.learning.structure.exact import MOST_FAMILIES
-from factorlab.learning.structure.graphs import Parents, count_subsets, group_of, topological
+from factorlab.learning.structure.graphs import Parents, count_subsets, flags, group_of, topological
 from factorlab.learning.structure.local import climb, shake
 from factorlab.learning.structure.posterior import GraphPosterior, arc_frame
 from factorlab.learning.structure.space import Options, Scoring, Space
@@ -185,8 +185,7 @@ def _order_chain(
     @functools.lru_cache(maxsize=max(1, (1 << 23) // max(len(scores) for _, scores in tables)))
     def choices(child: int, earlier: int) -> tuple[float, Array, Array]:
         """Return the log of the summed weight, the sets that fit and their running shares."""
-        (sets, scores), packed = tables[child], (earlier | 1 << n).to_bytes(n // 8 + 1, "little")
-        among = np.unpackbits(np.frombuffer(packed, np.uint8), bitorder="little").view(bool)
+        (sets, scores), among = tables[child], flags(earlier | 1 << n, n + 1)
         if not len(fits := np.flatnonzero(among[sets].all(0))):
             return -math.inf, fits, fits
         weights = scores[fits]

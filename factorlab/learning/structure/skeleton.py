@@ -15,6 +15,7 @@ from factorlab.models.evidence import check_count
 from factorlab.progress import progress
 
 MOST_TESTS = 10**9  # for one size of conditioning set
+TIED = 1 - 1e-9  # the ratio of p-values that differ only by rounding
 BLOCK = 1 << 16  # tests at a time
 
 
@@ -28,7 +29,6 @@ class Skeleton:
     Attributes
     ----------
     adjacent : list of sets
-    separators : dict of (a, b), a < b, to a p-value and a set
     """
 
     def __init__(self, tester: Tester, rules: Rules, alpha: float, max_given: int | None) -> None:
@@ -42,7 +42,7 @@ class Skeleton:
         check_count(self._deepest, "max_given", 0)
         self._kept = either_way(rules.required)
         self.adjacent = [(1 << n) - 1 ^ 1 << v for v in range(n)]
-        self.separators: dict[tuple[int, int], tuple[float, int]] = {}
+        self._separators: dict[tuple[int, int], int] = {}
 
     def thin(self) -> None:
         """Test each edge given the sets of other neighbours of either end."""
@@ -74,27 +74,29 @@ class Skeleton:
                 f"conditioning on {size} variables takes {count:,} tests, and the limit is "
                 f"{MOST_TESTS:,}; give max_given={size - 1} or a lower alpha"
             )
-        found: dict[tuple[int, int], tuple[float, int]] = {}
+        n, unions = len(self.adjacent), dict[tuple[int, int], tuple[float, int]]()
+        highest = np.zeros((n, n))
         for jobs in progress(_blocks(size, tasks), f"tests given {size}", -(-count // BLOCK)):
             p_values = self._tester.p_values(jobs)
             passed = p_values > self._alpha
-            for p, (x, y, *given) in zip(
-                p_values[passed].tolist(), jobs[passed].tolist(), strict=True
+            p_values, found = p_values[passed], jobs[passed]
+            found[:, :2].sort()
+            np.maximum.at(highest, pairs := (found[:, 0], found[:, 1]), p_values)
+            tops = p_values > highest[pairs] * TIED
+            for p, x, y, *given in zip(
+                p_values[tops].tolist(), *found[tops].T.tolist(), strict=True
             ):
-                pair = (x, y) if x < y else (y, x)
-                best, group = found.get(pair, (0.0, 0))
-                if p > best * (1 - 1e-9):
-                    tied = p < best * (1 + 1e-9)
-                    found[pair] = max(p, best), group_of(given) | (group if tied else 0)
-        for x, y in found:
+                best, group = unions.get((x, y), (0.0, 0))
+                unions[x, y] = p, group_of(given) | (group if best > p * TIED else 0)
+        for (x, y), (_, group) in unions.items():
             self.adjacent[x] &= ~(1 << y)
             self.adjacent[y] &= ~(1 << x)
-        self.separators |= found
+            self._separators[x, y] = group
         return bool(tasks)
 
     def separates(self, b: int, a: int, c: int) -> bool:
         """Say whether `b` helped to separate `a` from `c`, or they were never tested."""
-        return bool(self.separators.get((min(a, c), max(a, c)), (0, -1))[1] >> b & 1)
+        return bool(self._separators.get((min(a, c), max(a, c)), -1) >> b & 1)
 
     def colliders(self) -> Iterator[tuple[int, int]]:
         """Yield both arcs of each unshielded collider."""

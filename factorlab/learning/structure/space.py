@@ -15,6 +15,7 @@ from factorlab.learning.structure.graphs import (
     Graph,
     Parents,
     as_dag,
+    flags,
     group_of,
     members,
     subsets,
@@ -181,15 +182,18 @@ class Space:
             return found
         rules, present, none = self.rules, members(parents), self.size
         removed = [v for v in present if not rules.required[child] >> v & 1]
-        added = members(rules.allowed[child] & ~parents) if len(present) < rules.limit else []
-        jobs = np.empty((len(added) + len(removed) + 1, len(present) + 2), np.int64)
+        added = flags(
+            rules.allowed[child] & ~parents if len(present) < rules.limit else 0, none
+        ).nonzero()[0]
+        jobs = np.empty((1 + len(added) + len(removed), 2 + len(present)), np.int64)
         jobs[:] = child, none, *present
         jobs[1 : len(added) + 1, 1] = added
         for row, v in enumerate(removed, len(added) + 1):
             jobs[row, 2 + present.index(v)] = none
         scores, gains = self.scores[child](jobs), np.full(none, -np.inf)
         self._require_finite(child, parents, scores[0])
-        gains[added + removed] = scores[1:] - scores[0]
+        scores = scores[1:] - scores[0]
+        gains[added], gains[removed] = scores[: len(added)], scores[len(added) :]
         ranked = np.argsort(np.rint(gains / -self.tolerance), kind="stable")
         if len(self._changes) * none > CACHED_SCORES:
             self._changes = {}
