@@ -58,7 +58,12 @@ def _causal_learn(data):
     return [tuple(data.columns[pair]) for pair in np.argwhere(found)]
 
 
+def _own_pc(data):
+    return list(fl.structure.pc(data).edges)
+
+
 _IMPORTS = {
+    _own_pc: "numba",
     _pyagrum: "pyagrum",
     _pgmpy: "pgmpy.causal_discovery",
     _causal_learn: "causallearn.search.ConstraintBased.PC",
@@ -183,9 +188,18 @@ def more_rows(chosen):
     columns = "Network", "Method", f"{ROWS:,} rows, ms", f"{10 * ROWS:,} rows, ms", "Growth"
     table = Table("Structure learning from ten times the rows", *columns)
     for name in [name for name in NAMES if name in chosen]:
-        for method in fl.structure.hill_climb, fl.structure.pc:
-            few, many = (_ours(method, _sample(name, 0, rows), 0)[0] for rows in (ROWS, 10 * ROWS))
-            table.row(name, method.__name__, 1e3 * few, 1e3 * many, many / few)
+        samples = [_sample(name, 0, rows) for rows in (ROWS, 10 * ROWS)]
+        methods = {"hill_climb": fl.structure.hill_climb, "pc": fl.structure.pc}
+        if name == "hepar2":  # more rows keep more edges at its hubs, and tests are exponential
+            limit = 11 * (few := _ours(methods["pc"], samples[0], 0)[0]) + 1
+            if _peer(limit, _own_pc, samples[1])[1] is None:
+                table.row(name, "pc", 1e3 * few, f"over {figure(1e3 * limit)}", "over 11")
+                del methods["pc"]
+            methods["pc, max_given=3"] = functools.partial(fl.structure.pc, max_given=3)
+        for label, method in methods.items():
+            few, many = (_ours(method, data, 0)[0] for data in samples)
+            table.row(name, label, 1e3 * few, 1e3 * many, many / few)
+    _stop()
 
 
 JOBS = [hill_climbing, best_search, pc, more_rows]

@@ -160,7 +160,7 @@ def test_fci_sees_a_hidden_common_cause():
 
 
 def test_fci_separates_by_a_set_that_is_adjacent_to_neither_end():
-    # Spirtes, Glymour and Scheines's example: only {B, D, F} separates A from E.
+    # To separate A from E takes B and D, and then C.
     dag = nx.DiGraph(["1A", "1B", "2D", "2E", "CB", "CD", "BE", "DA"])
     source = structure.oracle(dag, ["1", "2"])
     assert "E" in nx.all_neighbors(structure.pc(source), "A")
@@ -181,4 +181,10 @@ def test_fci_with_the_oracle_agrees_with_causal_learn(dag):
         for (i, a), (j, b) in itertools.permutations(enumerate(names), 2)
         if theirs[j, i]
     }
-    assert marks(structure.fci(structure.oracle(dag, hidden))) == expected
+    found = marks(structure.fci(structure.oracle(dag, hidden)))
+    assert all(
+        mark == "circle" or (mark == "tail") == nx.has_path(dag, b, a)
+        for (a, b), mark in found.items()
+    )
+    # On about one graph in a hundred, causal-learn 0.1.4 misplaces tails. These have none such.
+    assert found == expected

@@ -11,7 +11,6 @@ import structure_oracle as slow
 from pytest import approx
 
 import factorlab as fl
-from factorlab.inference.diagnostics import effective_size, r_hat
 from factorlab.learning import structure
 
 RULES = {"required": [("X0", "X1")], "forbidden": [("X3", "X2")], "max_parents": 2}
@@ -63,19 +62,10 @@ def test_sampled_orders_weigh_each_dag_by_its_orders(rules):
 
 
 def test_chains_that_stay_on_their_own_peaks_are_reported():
-    posterior = structure.sample_dags(slow.table_data(12, 5000, 0, 3, 3), samples=50, seed=0)
+    with pytest.warns(RuntimeWarning, match="not mixed"):
+        posterior = structure.sample_dags(slow.table_data(12, 5000, 0, 3, 3), samples=50, seed=0)
     assert not posterior.diagnostics["converged"]
     assert "NOT converged" in repr(posterior)
-
-
-def test_diagnostics_of_an_autoregression():
-    traces = np.random.default_rng(0).normal(size=(4, 5000))
-    for t in range(1, 5000):
-        traces[:, t] += 0.8 * traces[:, t - 1]
-    assert effective_size(traces) == approx(20_000 * 0.2 / 1.8, rel=0.2)
-    assert r_hat(traces) == approx(1, abs=0.01)
-    assert r_hat(traces + np.arange(4)[:, None]) > 1.2
-    assert (r_hat(np.ones((2, 8))), r_hat(np.arange(16).reshape(2, 8) // 8)) == (1, np.inf)
 
 
 @pytest.mark.parametrize("search", [structure.hill_climb, structure.pc])
@@ -85,7 +75,9 @@ def test_bootstrap_is_sure_of_a_collider_and_splits_what_cannot_be_directed(sear
     assert min(arcs.loc["A", "C"], arcs.loc["B", "C"]) > 0.8
     assert (arcs.loc["D", "E"], arcs.loc["E", "D"]) == approx((0.5, 0.5), abs=0.15)
     assert arcs.loc[list("ABC"), list("DE")].max(axis=None) < 0.3
-    assert structure.bootstrap(data, search, 5, seed=0, tiers=["E", "D"]).loc["E", "D"] == approx(1)
+    assert structure.bootstrap(data, search, 5, seed=0, forbidden=iter([("D", "E")])).loc[
+        "E", "D"
+    ] == approx(1)
 
 
 def test_bootstrap_resamples_interventions_with_their_rows():
@@ -96,6 +88,7 @@ def test_bootstrap_resamples_interventions_with_their_rows():
     assert arcs.loc["Z", "A"] == approx(1)
 
 
+@pytest.mark.filterwarnings("ignore:the chains have not mixed")
 def test_a_cluster_gives_the_local_results():
     distributed = pytest.importorskip("distributed")
     data = slow.table_data(6, 200, 0)

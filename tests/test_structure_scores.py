@@ -148,6 +148,18 @@ def test_vectors_and_softmaxes_score_as_their_fits_do():
     )
 
 
+def test_interventions_may_have_every_column_of_the_data():
+    data = slow.linear_data(CHAIN, 40).rename(columns={"B": "X[0]", "C": "X[1]"}).assign(Z=0)
+    forced, dag = pd.DataFrame(False, data.index, data.columns), nx.DiGraph([("A", "X")])
+    forced.iloc[:9, 1:] = True
+    expected = structure.score(dag, data, "bic", 1, {"X": np.arange(40) < 9})
+    assert (
+        structure.score(dag, data, "bic", 1, forced)
+        == expected
+        != structure.score(dag, data, "bic")
+    )
+
+
 def test_a_search_gives_a_discrete_child_continuous_parents_only_if_asked():
     data = slow.linear_data(nx.DiGraph([("A", "C"), ("B", "C")]), 400)
     data["C"] = data.C > 0

@@ -270,6 +270,12 @@ def test_contradictory_rules_are_named(options, message):
         structure.hill_climb(slow.table_data(3, 20, 0), **options)
 
 
+@pytest.mark.parametrize("search", [*SEARCHES, structure.chow_liu, structure.structural_em])
+def test_one_column_or_one_row_gives_no_arc(search):
+    assert list(search({"A": [0, 1, 1]}).nodes) == ["A"]
+    assert not search({"A": [0], "B": ["x"]}, score="bic").edges
+
+
 def test_what_cannot_be_done_is_refused_at_once():
     data = slow.table_data(30, 50, 0)
     with pytest.raises(fl.TooLarge, match="order_search"):

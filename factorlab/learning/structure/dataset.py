@@ -11,7 +11,7 @@ from factorlab.algebra.factor import as_names
 from factorlab.algebra.variable import Variable, look_up
 from factorlab.aliases import Array
 from factorlab.errors import EvidenceError, listing
-from factorlab.models.columns import headers_of
+from factorlab.models.columns import COMPONENT, headers_of
 from factorlab.models.data import encode_columns, encode_without_model
 from factorlab.models.discovery import Domains
 
@@ -91,9 +91,9 @@ class Dataset:
         For each variable that an intervention ever set, the cases in which it did.
     """
 
-    def __init__(self, columns: Columns, interventions: Any = None) -> None:
+    def __init__(self, columns: Columns, forced: Mapping[str, Array]) -> None:
         self.variables, self.columns = list(columns), list(columns.values())
-        self.names, self.rows = [v.name for v in columns], len(self.columns[0])
+        self.names, self.rows = [v.name for v in columns], count_rows(columns)
         if not self.rows:
             raise EvidenceError("the data has no rows")
         if partial := [v.name for v, cells in columns.items() if gaps(cells).any()]:
@@ -101,7 +101,6 @@ class Dataset:
                 f"cells are missing in {listing(partial)}, and this needs complete data. Use "
                 "structure.structural_em, or drop or fill those rows yourself."
             )
-        forced = read_interventions(interventions, self.names, self.rows)
         self.forced = {v: forced[name] for v, name in enumerate(self.names) if name in forced}
 
     def kept(self, child: int) -> Array | slice:
@@ -124,22 +123,29 @@ class Dataset:
         return cells
 
 
-def read_interventions(interventions: Any, names: Sequence[str], rows: int) -> dict[str, Array]:
-    """Return where (rows,) each of `names` was forced, for those that ever were."""
+def read_interventions(interventions: Any, data: Any, rows: int) -> dict[str, Array]:
+    """Return where (rows,) each variable of `data` was forced, for those that ever were."""
     if interventions is None:
         return {}
     if not isinstance(interventions, Mapping) and not hasattr(interventions, "columns"):
         raise EvidenceError("interventions must be a DataFrame, or map names to Boolean columns")
-    switches = {name: [Variable(name, [False, True])] for name in names}
-    forced = {}
+    owners = {header: header for header, _ in headers_of(data)}
+    owners |= {part[0]: part[1] for part in map(COMPONENT.fullmatch, map(str, owners)) if part}
+    owners |= {name: name for name in owners.values()}
+    flags: dict[str, Array] = {}
     for header, key in headers_of(interventions):
-        (variables,) = look_up([header], switches)
+        (name,), switch = look_up([header], owners), Variable(header, [False, True])
         try:
-            (cells,) = encode_columns(variables, {header: interventions[key]})
+            (cells,) = encode_columns([switch], {header: interventions[key]})
         except EvidenceError as error:
             raise EvidenceError(f"in interventions, {error}") from None
         if len(cells) != rows or gaps(cells).any():
             raise EvidenceError(f"interventions needs {rows:,} cells for {header!r}, none missing")
-        if cells.any():
-            forced[header] = cells.astype(bool)
-    return forced
+        if (flags.setdefault(name, cells) != cells).any():
+            raise EvidenceError(f"all components of {name!r} must be forced in the same cases")
+    return {name: cells.astype(bool) for name, cells in flags.items() if cells.any()}
+
+
+def count_rows(columns: Columns) -> int:
+    """Count the cases."""
+    return len(next(iter(columns.values())))

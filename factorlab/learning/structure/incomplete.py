@@ -17,6 +17,7 @@ from factorlab.learning.result import Fit
 from factorlab.learning.structure.classes import search_classes
 from factorlab.learning.structure.dataset import (
     Columns,
+    count_rows,
     frame_options,
     gaps,
     read,
@@ -31,7 +32,7 @@ from factorlab.learning.structure.graphs import (
     to_networkx,
     topological,
 )
-from factorlab.learning.structure.rules import Knowledge, Rules
+from factorlab.learning.structure.rules import Knowledge, Rules, reusable
 from factorlab.learning.structure.space import Space
 from factorlab.models.bayes_net import BayesNet
 from factorlab.models.blank import blank
@@ -89,15 +90,16 @@ def structural_em(
     check_count(draws, "draws", 1)
     check_count(max_iter, "max_iter", 0)
     seen = read(data, None, states, continuous)
-    rng, rows = np.random.default_rng(seed), len(next(iter(seen.values())))
+    rng, rows = np.random.default_rng(seed), count_rows(seen)
     unseen = [Variable(name, domain) for name, domain in (hidden or {}).items()]
     if twice := {v.name for v in unseen} & {v.name for v in seen}:
         raise ModelError(f"{min(twice)!r} has a column, so it is not hidden")
     columns = seen | {variable: np.full(rows, -1, STATE) for variable in unseen}
     columns = dict(sorted(columns.items(), key=lambda item: item[0].name))
     variables, names = list(columns), [variable.name for variable in columns]
-    forced = read_interventions(interventions, [variable.name for variable in seen], rows)
-    rules = Rules(names, max_parents=max_parents, **knowledge)
+    forced = read_interventions(interventions, data, rows)
+    options = reusable({**knowledge, "max_parents": max_parents})
+    rules = Rules(names, **options)
     dag = rules.start(start)
     for h in [v for v, variable in enumerate(variables) if variable in unseen and start is None]:
         for v in (v for v, variable in enumerate(variables) if variable in seen):
@@ -110,12 +112,14 @@ def structural_em(
 
     (record, best), idle = fitted(_blank_net(variables, dag)), 0
     copied = {name: cells.repeat(draws) for name, cells in forced.items()}
-    options: Any = frame_options(columns) | knowledge | {"max_parents": max_parents}
+    options |= frame_options(columns)
     for _ in progress(range(max_iter), "structural EM", max_iter):
         filled = to_frame(_complete(best.model, columns, copied, draws, rng))
         space = Space(filled, score, copies=draws, interventions=copied, **options)
         idle += 1
-        if (new := search_classes(space, space.rules.start(to_networkx(dag, names)))) != dag:
+        starts = space.rules.start(to_networkx(dag, names)), space.rules.required
+        peaks = [search_classes(space, graph) for graph in starts]
+        if (new := peaks[space.best([space.total(peak) for peak in peaks])]) != dag:
             # EM would keep a zero for ever, so its start is smoothed.
             guess = fit(
                 _blank_net(variables, new), filled, BDeu(1), interventions=copied or None, seed=rng

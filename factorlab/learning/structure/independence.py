@@ -86,7 +86,7 @@ def tester_for(
         raise ModelError(f"test must be a function or one of {listing(TESTS)}, not {test!r}")
     if test == "fisher_z":
         reading["continuous"] = True
-    dataset = Dataset(read(data, names, **reading))
+    dataset = Dataset(read(data, names, **reading), {})
     continuous = [variable.name for variable in dataset.variables if not variable.discrete]
     if not continuous:
         return _on_counts(dataset, counting.G if test == "g" else counting.CHI_SQUARED)

@@ -129,14 +129,16 @@ def _annealer(
     parents = np.array([v for group in sets for v in group], np.int64)
     first_set = np.cumsum([0, *map(len, ranked)])
     first_parent = np.cumsum([0, *map(len, sets)])
-    uses = np.zeros((n, n), bool)  # [parent, child]
-    uses[parents, np.repeat(np.arange(n), np.diff(first_parent[first_set]))] = True
+    owner = np.repeat(np.arange(n), np.diff(first_set))
+    holders = np.repeat(np.arange(len(sets)), np.diff(first_parent))[parents.argsort(kind="stable")]
+    first_holder = np.cumsum([0, *np.bincount(parents, minlength=n)])
+    lists = first_set, owner, first_parent, parents, first_holder, holders
 
     def anneal(start: Parents, heats: Array, rng: np.random.Generator) -> list[int]:
         order, chosen = np.array(topological(start)), np.empty(n, np.int64)
-        kernel = _anneal.choose("auto", 1e-6 * len(heats) * (50 * n * n + len(parents)))
+        kernel = _anneal.choose("auto", 1e-6 * len(heats) * (5 * n * n + 3 * len(parents)))
         uniforms = rng.random((len(heats), n))
-        kernel(first_set, first_parent, parents, scores, uses, order, heats, uniforms, chosen)
+        kernel(*lists, scores, order, heats, uniforms, chosen)
         return [group_of(sets[at]) for at in chosen]
 
     return anneal
@@ -165,20 +167,29 @@ def _first_fit(
 @jit.Kernel
 def _anneal(
     first_set: Array,
+    owner: Array,
     first_parent: Array,
     parents: Array,
+    first_holder: Array,
+    holders: Array,
     scores: Array,
-    uses: Array,
     order: Array,
     heats: Array,
     uniforms: Array,
     chosen: Array,
 ) -> None:
-    """Take out each variable in turn, and draw its new place in proportion to exp(score / heat)."""
+    """Take out each variable in turn, and draw its new place in proportion to exp(score / heat).
+
+    Each child owns a run of the sets, best first. Each set has a run of `parents`, and each
+    variable a run of `holders`, the sets that it is in. `chosen` gets each child's set.
+    """
     n = len(order)
     place, steps, weights = np.empty(n, np.int64), np.empty(n + 1), np.empty(n)
     for i in range(n):
         place[order[i]] = i
+    for v in range(n):
+        chosen[v] = _first_fit(first_set, first_parent, parents, v, place, first_set[v])
+    better = np.empty((n, 2), np.int64)  # the children that gain by following v, with their sets
     for sweep in range(len(heats)):
         for v in range(n):
             for i in range(place[v], n - 1):
@@ -194,18 +205,23 @@ def _anneal(
                     earliest, behind = needs, scores[at]
                     if needs == 0:
                         break
-            for child in range(n):
-                if uses[v, child]:
-                    place[v] = -1
-                    before = _first_fit(
-                        first_set, first_parent, parents, child, place, first_set[child]
+            child, count = -1, 0
+            for at in holders[first_holder[v] : first_holder[v + 1]]:
+                if owner[at] != child:
+                    child, place[v] = owner[at], n
+                    chosen[child] = _first_fit(
+                        first_set, first_parent, parents, child, place, chosen[child]
                     )
-                    place[v] = n
-                    after = _first_fit(first_set, first_parent, parents, child, place, before)
-                    if after < 0:  # v is a required parent
+                    place[v] = -1
+                if 0 <= chosen[child] < at or (count and better[count - 1, 0] == child):
+                    continue
+                if _last_place(first_parent, parents, at, place) < place[child]:
+                    better[count, 0], better[count, 1] = child, at
+                    count += 1
+                    if chosen[child] < 0:  # v is a required parent
                         latest = min(latest, place[child])
                     else:
-                        steps[place[child] + 1] += scores[after] - scores[before]
+                        steps[place[child] + 1] += scores[chosen[child]] - scores[at]
             total = top = weights[earliest] = 0.0
             for i in range(earliest + 1, latest + 1):
                 total += steps[i]
@@ -223,5 +239,7 @@ def _anneal(
                 order[i] = order[i - 1]
                 place[order[i]] = i
             order[new], place[v] = v, new
-    for v in range(n):
-        chosen[v] = _first_fit(first_set, first_parent, parents, v, place, first_set[v])
+            chosen[v] = _first_fit(first_set, first_parent, parents, v, place, first_set[v])
+            for i in range(count):
+                if place[better[i, 0]] > new:
+                    chosen[better[i, 0]] = better[i, 1]

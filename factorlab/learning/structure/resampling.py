@@ -8,11 +8,12 @@ import pandas as pd
 
 from factorlab.aliases import Seed
 from factorlab.errors import ModelError
-from factorlab.learning.structure.dataset import read, read_interventions, to_frame
+from factorlab.learning.structure.dataset import count_rows, read, read_interventions, to_frame
 from factorlab.learning.structure.equivalence import Pdag
 from factorlab.learning.structure.graphs import Graph, as_graph, from_networkx
 from factorlab.learning.structure.local import hill_climb
 from factorlab.learning.structure.posterior import arc_frame
+from factorlab.learning.structure.rules import reusable
 from factorlab.models.evidence import check_count
 from factorlab.parallel import spread
 from factorlab.progress import progress
@@ -50,10 +51,11 @@ def bootstrap(
         From the parent in the index to the child in the columns.
     """
     check_count(replicates, "replicates", 1)
+    options = reusable(options)
     directed = any(options.get(key) is not None for key in _DIRECTING)
     columns = read(data, None, options.pop("states", None), options.get("continuous", False))
-    names, rows = [variable.name for variable in columns], len(next(iter(columns.values())))
-    forced = read_interventions(options.pop("interventions", None), names, rows)
+    names, rows = [variable.name for variable in columns], count_rows(columns)
+    forced = read_interventions(options.pop("interventions", None), data, rows)
 
     def replicate(rng: np.random.Generator) -> list[tuple[list[int], float]]:
         drawn = rng.integers(rows, size=rows)

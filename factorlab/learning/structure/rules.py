@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypedDict
 
 from factorlab.algebra.factor import as_names
@@ -18,6 +18,11 @@ def check_between(value: object, what: str, high: float = math.inf) -> None:
     """Refuse what is not a number above 0 and below `high`."""
     if not isinstance(value, numbers.Real) or not 0 < float(value) < high:
         raise ModelError(f"{what} must be a number between 0 and {high}, not {value!r}")
+
+
+def reusable(options: Mapping[str, Any]) -> dict[str, Any]:
+    """List the options that are iterators, so that several searches can read them."""
+    return {key: list(x) if isinstance(x, Iterator) else x for key, x in options.items()}
 
 
 class Knowledge(TypedDict, total=False):

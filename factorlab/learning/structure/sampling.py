@@ -4,6 +4,7 @@ import collections
 import functools
 import itertools
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, Unpack
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from factorlab.aliases import Array, Seed
 from factorlab.errors import TooLarge
-from factorlab.inference.diagnostics import effective_size, r_hat
+from factorlab.inference.approximate.mixing import batch_moments, mixing
 from factorlab.learning.structure.exact import MOST_FAMILIES
 from factorlab.learning.structure.graphs import Parents, count_subsets, flags, group_of, topological
 from factorlab.learning.structure.local import climb, shake
@@ -43,7 +44,7 @@ def sample_dags(
     """Draw DAGs from the posterior under a uniform prior, by changing one arc at a time.
 
     Each chain starts from its own peak of the score. With much data or many variables a chain
-    seldom leaves its peak, and the diagnostics say so; `sample_orders` mixes better.
+    seldom leaves its peak, and a warning says so; `sample_orders` mixes better.
 
     Parameters
     ----------
@@ -107,7 +108,7 @@ def _run(
     seed: Seed,
     client: Any,
 ) -> GraphPosterior:
-    check_count(samples, "samples", 4)
+    check_count(samples, "samples", 10)
     steps = space.size if thin is None else thin
     dropped = samples // 4 if burn_in is None else burn_in
     for count, what, least in (chains, "chains", 1), (steps, "thin", 1), (dropped, "burn_in", 0):
@@ -125,13 +126,22 @@ def _run(
     trace = np.array([[scores[dag] for dag in dags] for dags in runs])
     arcs = [arc_frame(((dag, 1 / samples) for dag in dags), space.names) for dags in runs]
     levels = np.rint((trace - trace.max()) / space.tolerance)  # rounding is no variation
-    spread_ratio, gap = float(r_hat(levels)), float(np.ptp(arcs, axis=0).max())
+    moments = batch_moments([(levels.reshape(1, -1, 1), 0)], 1, chains, trace.size)
+    r_hat, ess, _ = (x.item() for x in mixing(*moments, trace.size))
+    gap = float(np.ptp(arcs, axis=0).max())
+    if not (converged := r_hat < 1.05 and gap < 0.2):
+        warnings.warn(
+            f"the chains have not mixed: R-hat is {r_hat:.3g}, and they differ by {gap:.2g} about "
+            "an arc. Raise thin= or samples=; sample_orders mixes better than sample_dags.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
     diagnostics = {
         "acceptance": rates,
-        "r_hat": spread_ratio,
-        "ess": float(effective_size(levels)),
+        "r_hat": r_hat,
+        "ess": ess,
         "arc_gap": gap,
-        "converged": spread_ratio < 1.05 and gap < 0.2,
+        "converged": converged,
     }
     return GraphPosterior(space, counts, trace, diagnostics)
 

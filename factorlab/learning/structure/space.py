@@ -10,7 +10,13 @@ from factorlab.algebra.factor import as_names
 from factorlab.algebra.variable import look_up
 from factorlab.aliases import Array
 from factorlab.errors import EvidenceError, ModelError, listing
-from factorlab.learning.structure.dataset import Dataset, Reading, read
+from factorlab.learning.structure.dataset import (
+    Dataset,
+    Reading,
+    count_rows,
+    read,
+    read_interventions,
+)
 from factorlab.learning.structure.graphs import (
     Graph,
     Parents,
@@ -111,7 +117,8 @@ class Space:
         check_between(ess, "ess")
         if unknown := sorted(knowledge.keys() - Options.__annotations__):
             raise TypeError(f"{unknown[0]!r} is none of {listing(Options.__annotations__)}")
-        self.data = Dataset(read(data, names, states, score == "bge" or continuous), interventions)
+        columns = read(data, names, states, score == "bge" or continuous)
+        self.data = Dataset(columns, read_interventions(interventions, data, count_rows(columns)))
         self.names, self.size = self.data.names, len(self.data.names)
         self.rules = Rules(self.names, max_parents=max_parents, **knowledge)
         #: Scores this close are tied: far above their rounding, and far below any evidence.

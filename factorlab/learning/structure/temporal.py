@@ -57,7 +57,7 @@ def transition_graph(
         raise EvidenceError("no sequence has two steps")
     forced = {}
     if (interventions := options.pop("interventions", None)) is not None:
-        forced = read_interventions(_join(interventions)[0], names, len(data))
+        forced = read_interventions(_join(interventions)[0], data, len(data))
     # A variable that was always forced adds nothing to any score.
     forced = {name: cells[later] for name, cells in forced.items()}
     forced |= dict.fromkeys(map(prev, names), np.ones(len(later), bool))
