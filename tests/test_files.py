@@ -1,6 +1,8 @@
 import gzip
 import json
 import random
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -150,6 +152,12 @@ def test_bytes_that_are_not_the_text_of_a_model(write, monkeypatch):
     monkeypatch.setattr(source, "MOST_BYTES", 1 << 17)
     with pytest.raises(fl.FormatError, match="limit of 128 KiB"):
         fl.load(write(gzip.compress(b" " * 10**6), "large.bif.gz"))
+
+
+def test_loading_bif_imports_nothing_heavy(write):
+    code = f"import sys, factorlab as fl; fl.infer(fl.load({write(BIF)!r})); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"pandas", "numba", "scipy", "networkx", "pyexpat"} & set(loaded)
 
 
 def test_a_huge_declared_table_is_refused(write):

@@ -155,6 +155,8 @@ def test_genie(read, again):
     [
         ("xml", "0.2 0.8", "0.2 0.7", "line 10: .*sums to 0.9"),
         ("xml", "0.2 0.8", "0,2 0,8", "line 10: expected a number"),
+        ("xml", "0.2 0.8", "1 1e-400" + " " * 3000, "line 10: .*float64"),
+        ("xml", "0.2 0.8", "0.2 #0.8" + " " * 3000, "line 10: expected a number"),
         ("xml", "0.2 0.8", "", "line 9: 'B' needs 4 numbers, not 2"),
         ("xml", "0.2 0.8", "0.2 <X/> 0.8", "line 10: <x> is not supported"),
         ("xml", "<FOR>A", "<FOR>B", "line 8: 'B' is defined a second time"),

@@ -88,7 +88,7 @@ def write(tmp_path):
 )
 def test_tables_as_they_are_saved(write, text, with_model):
     frame = fl.read_data(write(text), clinic() if with_model else None)
-    no_model = {"Pain": ["None", None, "very bad", None]}
+    no_model = {"Pain": ["None", None, "very bad", None], "Smoker": [True, False, None, True]}
     assert cells(frame) == (CELLS if with_model else CELLS | no_model)
     assert (frame["Visits"].dtype, list(frame.index)) == ("Int64", [0, 1, 2, 3])
 
@@ -97,7 +97,8 @@ def test_options_settle_what_a_file_leaves_open(write):
     def read(text, model=None, name="data.csv", **options):
         return cells(fl.read_data(write(text, name), model, **options))
 
-    assert read(CSV, missing=[]) == CELLS
+    assert read(CSV, missing=[])["Pain"] == CELLS["Pain"]
+    assert read("A,B\ncafe\u0301,1\ncafé,4+\n") == {"A": ["café"] * 2, "B": ["1", "4+"]}
     assert read(BODY, clinic(), names=list(CELLS)) == CELLS
     assert read("Title\n" + SPACED.split("\n", 1)[1], clinic(), names=list(CELLS)) == CELLS
     assert read(gzip.compress(CSV.encode("utf-16")), clinic(), "a.gz", encoding="utf-16") == CELLS
@@ -168,6 +169,10 @@ def test_no_row_is_lost_or_gained_in_silence(write, monkeypatch):
     for text in ("1,2\n3,4\n", "yes,1.5\nno,2\nyes,3\n", CSV + CSV):
         with pytest.raises(fl.FormatError, match=r"line 1: .*header"):
             fl.read_data(write(text))
+    with pytest.raises(fl.FormatError, match="line 6: a row of totals"):
+        fl.read_data(write(CSV + "Total,3,,1271\n"))
+    with pytest.raises(fl.FormatError, match=r"line 6: .*'#DIV/0!' is no number"):
+        fl.read_data(write("X\n0.5\n1.5\n2\n3\n#DIV/0!\n"))
     with pytest.raises(fl.FormatError, match="leave out names"):
         fl.read_data(write(CSV), names=list(CELLS))
     with pytest.raises(fl.FormatError, match=r"line 3: .*keep_empty"):

@@ -149,7 +149,16 @@ def spelling(label: object) -> str:
     """Write a label without what people vary: letter case, outer spaces, a trailing ``.0``."""
     if isinstance(label, float | np.floating) and label.is_integer():
         label = int(label)
-    return str(label).strip().casefold()
+    return composed(str(label)).strip().casefold()
+
+
+def composed(text: str) -> str:
+    """Join accents to their letters, which some systems store apart."""
+    if text.isascii():
+        return text
+    import unicodedata
+
+    return unicodedata.normalize("NFC", text)
 
 
 def is_missing(value: Any) -> bool:

@@ -196,7 +196,8 @@ class _Reader:
         def error(row: int, message: str) -> FormatError:
             return self.error((entries.get(row) or table or entries["default"])[1], message)
 
-        return Family(child, parents, words, error)
+        cells = self.source.numbers(words, lambda index, why: error(index // child.size, why))
+        return Family(child, parents, cells, error)
 
 
 def write(model: Any) -> str:
@@ -212,7 +213,7 @@ def write(model: Any) -> str:
             f"  type discrete [ {len(labels)} ] {{ {', '.join(labels)} }};\n{note}}}\n"
         )
     for node in nodes:
-        rows = node.rows(", ")
+        rows = map(", ".join, zip(*[iter(node.words)] * len(node.states), strict=True))
         if node.parents:
             heads = map(", ".join, itertools.product(*map(states.__getitem__, node.parents)))
             body = "(" + ";\n  (".join(map(") ".join, zip(heads, rows, strict=True)))

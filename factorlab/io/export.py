@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,10 +35,6 @@ class Entry(NamedTuple):
     words: list[str]  # its table, with the child fastest; or none, if the format has its `node`
     node: Node | None = None
     tied_to: str | None = None
-
-    def rows(self, separator: str = " ") -> Iterator[str]:
-        """Join the words of each row."""
-        return map(separator.join, grouped(self.words, len(self.states) or 1))
 
     def note(self, key: str | None = None) -> str:
         """Write what `Network.declare` restores: a tie, and a name that is not the `key`."""
@@ -139,9 +135,15 @@ def spell_all(tables: Sequence[Array]) -> list[list[str]]:
     return [words[start:stop] for start, stop in itertools.pairwise(starts)]
 
 
-def grouped(words: Iterable[str], size: int) -> Iterator[tuple[str, ...]]:
-    """Take `size` words at a time."""
-    return zip(*[iter(words)] * size, strict=True)
+def nested(words: list[str], axes: Iterable[tuple[int, str]]) -> str:
+    """Join a table, given each axis' size and what stands between its parts, fastest first."""
+    pattern = [""]  # what follows each word of a part
+    for size, between in axes:
+        pattern[-1] = between
+        pattern *= size
+    pieces = [""] * (2 * len(words) - 1)
+    pieces[::2], pieces[1::2] = words, pattern[:-1]
+    return "".join(pieces)
 
 
 def quoted(text: str) -> str:

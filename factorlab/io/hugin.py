@@ -10,10 +10,11 @@ from factorlab.algebra.variable import Variable
 from factorlab.cpds.base import parent_shape
 from factorlab.cpds.gaussian import Gaussian
 from factorlab.errors import FormatError
-from factorlab.io.export import export, grouped, keys_for, quoted
-from factorlab.io.network import Family, Locate, Network, ranges, word_at
-from factorlab.io.source import Source
+from factorlab.io.export import export, keys_for, nested, quoted
+from factorlab.io.network import Family, Network, ranges, word_at
+from factorlab.io.source import Locate, Source
 from factorlab.models.model import Node
+from factorlab.planning.limits import MOST_AXES
 
 _LEXEME = re.compile(r'%.*+|"((?:[^"\\]++|\\(?s:.))*+)"?')
 _CLASS = re.compile(r"\s*+class\s++\w++\s*+\{")
@@ -35,6 +36,7 @@ _KEY = re.compile(
     r"|instance|normal|label|position|node_size)\Z)[A-Za-z_]\w*",
     re.ASCII,
 )
+_BETWEEN = [" ", *(")" * depth + "\n    " + "(" * depth for depth in range(1, MOST_AXES + 1))]
 _BESIDE_DATA = {"experience", "fading", "model_nodes", "model_data", "samples_per_interval"}
 
 Attributes = dict[str, tuple[str, int]]  # each one's text and its offset
@@ -135,7 +137,7 @@ class _Reader:
         else:
             flat = _flat(data)
             error: Locate = lambda i, why: self.error(start + word_at(flat, i), why)  # noqa: E731
-            network.define_table(scope, flat.split(), at, error)
+            network.define_table(scope, self.source.numbers(flat, error), at, error)
 
     def _define_default(self, scope: list[Variable], attributes: Attributes, at: int) -> None:
         """Define a node without data: uniform, or a utility of zero."""
@@ -144,9 +146,9 @@ class _Reader:
             raise self.error(at, f"{child.name!r} has only model_data, which is not supported")
         if not child.discrete or attributes.keys() - _BESIDE_DATA:
             raise self.error(at, f"the potential of {child.name!r} has no data")
-        word = "0" if network.kinds[child.name] == "utility" else repr(1 / child.size)
-        words = [word] * network.cells(scope, at)
-        network.define(Family(child, scope[1:], words, lambda _, why: self.error(at, why)), at)
+        cell = 0.0 if network.kinds[child.name] == "utility" else 1 / child.size
+        cells = np.full(network.cells(scope, at), cell)
+        network.define(Family(child, scope[1:], cells, lambda _, why: self.error(at, why)), at)
 
     def _gaussian(self, keys: list[str], scope: list[Variable], data: str, at: int) -> Gaussian:
         """Read ``normal(a + b * X, variance)`` for each state of the discrete parents."""
@@ -168,10 +170,10 @@ class _Reader:
                 term = _TERM.match(mean, end)
                 if not term or (key := term[4] or term[5]) not in columns:
                     raise error(0, f"the mean of {name!r} is not linear in its continuous parents")
-                (size,) = self.network.numbers([term[3] or term[6] or "1"], error).tolist()
+                (size,) = self.source.numbers([term[3] or term[6] or "1"], error).tolist()
                 sums[columns[key]] += -size if (term[1] + term[2]).count("-") == 1 else size
                 end = term.end()
-            terms[row], (variances[row],) = sums, self.network.numbers([normal[2].strip()], error)
+            terms[row], (variances[row],) = sums, self.source.numbers([normal[2].strip()], error)
             if variances[row] < 0:
                 raise error(0, f"the variance of {name!r} is negative")
         weights = terms[:, 1:].reshape((*sizes, 1, width))
@@ -199,24 +201,21 @@ def write(model: Any) -> str:
     for node in nodes:
         key = keys[node.name]
         kind = node.kind if node.node is None else "node" if node.states else "continuous node"
-        lines.append(f"{kind} {key}\n{{")
-        if node.states:
-            lines.append(f"  states = ({' '.join(map(quoted, node.states))});")
-        if note := node.note(key):
-            lines.append(f'  label = {quoted(node.name)};\n  factorlab = "{note}";')
-        lines.append("}")
+        states = quoted("\0".join(node.states)).replace("\0", '" "')
+        body = f"  states = ({states});\n" if node.states else ""
+        if key != node.name or node.tied_to:
+            body += f'  label = {quoted(node.name)};\n  factorlab = "{node.note(key)}";\n'
+        lines.append(f"{kind} {key}\n{{\n{body}}}")
     for node in nodes:
-        given = " | " * bool(node.parents) + " ".join(map(keys.__getitem__, node.parents))
-        lines.append(f"potential ({keys[node.name]}{given})\n{{")
+        given = " | " * bool(node.parents) + " ".join([keys[parent] for parent in node.parents])
+        body = ""
         if node.kind != "decision":
-            if node.node is not None and not node.words:
-                cells: Any = _normals(node.node, keys)
-            else:
-                cells = map("({})".format, node.rows()) if node.states else node.words
-            for size in filter(None, map(sizes.__getitem__, reversed(node.parents))):
-                cells = map("({})".format, map("\n    ".join, grouped(cells, size)))
-            lines.append(f"  data = {''.join(cells)};")
-        lines.append("}")
+            axes = [sizes[name] for name in (node.name, *node.parents[::-1]) if sizes[name]]
+            data = nested(
+                node.words or _normals(node.node, keys), zip(axes, _BETWEEN, strict=False)
+            )
+            body = f"  data = {'(' * len(axes)}{data}{')' * len(axes)};\n"
+        lines.append(f"potential ({keys[node.name]}{given})\n{{\n{body}}}")
     return "\n".join([*lines, ""])
 
 
@@ -225,8 +224,8 @@ def _is_normal(node: Node) -> bool:
     return type(node.cpd) is Gaussian and scalars and not node.cpd.tied
 
 
-def _normals(node: Node, keys: dict[str, str]) -> list[str]:
-    cpd: Any = node.cpd
+def _normals(node: Any, keys: dict[str, str]) -> list[str]:
+    cpd = node.cpd
     inputs = [keys[parent.name] for parent in node.parents if not parent.discrete]
     normals, rows = [], cpd.weights.reshape(cpd.mean.size, len(inputs)).tolist()
     for mean, variance, row in zip(cpd.mean.flat, cpd.cov.flat, rows, strict=True):

@@ -5,8 +5,9 @@ from collections.abc import Collection
 from typing import Any, NoReturn
 from xml.parsers import expat
 
+from factorlab.aliases import Array
 from factorlab.errors import FormatError
-from factorlab.io.network import Locate, word_at
+from factorlab.io.network import word_at
 from factorlab.io.source import MOST_DEPTH, Source
 
 DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>'
@@ -29,14 +30,14 @@ class Element:
         """Make an error for the element's line."""
         return self.source.error_in(self.line, message)
 
-    def locate(self) -> Locate:
-        """Return what makes an error for a word of the text, by its index."""
+    def word_error(self, index: int, message: str) -> FormatError:
+        """Make an error for the line of a word of the text."""
+        below = self.text.count("\n", 0, word_at(self.text, index))
+        return self.source.error_in(self.line + below, message)
 
-        def error(index: int, message: str) -> FormatError:
-            below = self.text.count("\n", 0, word_at(self.text, index))
-            return self.source.error_in(self.line + below, message)
-
-        return error
+    def numbers(self) -> Array:
+        """Return the numbers in the text."""
+        return self.source.numbers(self.text, self.word_error)
 
     def only(self, tags: Collection[str]) -> None:
         """Refuse any other child, since passing over it might give another model."""

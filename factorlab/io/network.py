@@ -1,13 +1,12 @@
 """Build a model from the nodes and tables of a file, whatever its format."""
 
-import bisect
 import contextlib
 import functools
 import heapq
 import itertools
 import math
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -19,7 +18,7 @@ from factorlab.cpds.base import CPD, describe_row
 from factorlab.cpds.tabular import EXACT, Tabular, first_bad_row, normalize_rows
 from factorlab.errors import FormatError, ModelError, TooLarge, listing
 from factorlab.inference.exact import VariableElimination
-from factorlab.io.source import MOST_CELLS, Source
+from factorlab.io.source import MOST_CELLS, Locate, Source
 from factorlab.models.bayes_net import BayesNet
 from factorlab.planning.limits import MOST_AXES
 
@@ -27,8 +26,6 @@ if TYPE_CHECKING:
     from factorlab.models.influence import InfluenceDiagram
 
 ROUNDING = 1.000001e-3  # admits 0.333, 0.333, 0.333
-
-Locate = Callable[[int, str], FormatError]  # makes the error for a place and a message
 
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
@@ -38,7 +35,7 @@ class Family(NamedTuple):
 
     child: Variable  # a utility has one state
     parents: Sequence[Variable]
-    words: list[str]  # its numbers, with the child fastest and the first parent slowest
+    cells: Array  # flat, with the child fastest and the first parent slowest
     error: Locate  # by row
     cpd: CPD | None = None  # in place of the numbers
 
@@ -119,25 +116,21 @@ class Network:
         if first is not family and not harmless:
             raise self.error(at, f"{name!r} is defined a second time")
 
-    def define_table(self, scope: list[Variable], words: list[str], at: int, error: Locate) -> None:
+    def define_table(self, scope: list[Variable], cells: Array, at: int, error: Locate) -> None:
         """Add a family from all the numbers of its table; `error` goes by their index."""
         child, *parents = scope
-        if len(words) != (size := self.cells(scope, at)):
-            raise error(0, f"{child.name!r} needs {size} numbers, not {len(words)}")
+        if len(cells) != (size := self.cells(scope, at)):
+            raise error(0, f"{child.name!r} needs {size} numbers, not {len(cells)}")
         self.define(
-            Family(child, parents, words, lambda row, why: error(row * child.size, why)), at
+            Family(child, parents, cells, lambda row, why: error(row * child.size, why)), at
         )
 
     def define_node(self, scope: list[Variable], cpd: CPD | None, at: int) -> None:
         """Add a decision, or a node whose CPD is not a table."""
-        self.define(Family(scope[0], scope[1:], [], lambda _, why: self.error(at, why), cpd), at)
-
-    def numbers(self, words: Sequence[str], error: Locate) -> Array:
-        """Convert words to floats; `error` goes by their index."""
-        numbers = self.source.numbers(words)
-        if isinstance(numbers, tuple):
-            raise error(*numbers)
-        return numbers
+        child, *parents = scope
+        self.define(
+            Family(child, parents, np.empty(0), lambda _, why: self.error(at, why), cpd), at
+        )
 
     def build(self, table: str = "table") -> "BayesNet | InfluenceDiagram":
         """Make the model. `table` is the format's word for a family."""
@@ -154,10 +147,10 @@ class Network:
     def _bayes_net(self, families: list[Family]) -> BayesNet:
         """Join the chance nodes and the decisions, which are taken at random."""
         net, emptied = BayesNet(), list[tuple[Family, Array]]()
-        tables = self._distributions([family for family in families if family.words], emptied)
-        for child, parents, words, error, cpd in families:
+        tables = _distributions([family for family in families if len(family.cells)], emptied)
+        for child, parents, cells, error, cpd in families:
             try:
-                if words:
+                if len(cells):
                     given: CPD = Tabular.of_distributions(next(tables))
                 elif cpd is None:
                     net.add_variable(child, Tabular(np.ones(child.size) / child.size), ())
@@ -174,50 +167,17 @@ class Network:
             _check_unreachable(net, emptied)
         return net
 
-    def _distributions(
-        self, families: list[Family], emptied: list[tuple[Family, Array]]
-    ) -> Iterator[Array]:
-        """Parse, check and normalise all tables at once. Rows of zeros go to `emptied`."""
-        starts = list(itertools.accumulate([len(family.words) for family in families], initial=0))
-
-        def error(at: int, message: str) -> FormatError:
-            index = bisect.bisect_right(starts, at) - 1
-            family = families[index]
-            return family.error((at - starts[index]) // family.child.size, message)
-
-        cells = self.numbers(list(itertools.chain.from_iterable(f.words for f in families)), error)
-        sizes = [family.child.size for family in families]
-        lengths = np.repeat(sizes, np.diff(starts) // sizes)
-        with np.errstate(over="ignore", invalid="ignore"):
-            sums = np.add.reduceat(cells, lengths.cumsum() - lengths)
-        errors = np.abs(sums - 1)
-        sound = cells.min() >= 0 and errors.max() <= ROUNDING
-        if sound:
-            cells /= np.where(errors < EXACT, 1.0, sums).repeat(lengths)
-        for family, start, stop in zip(families, starts, starts[1:], strict=False):
-            child = family.child
-            table = cells[start:stop].reshape([v.size for v in (*family.parents, child)])
-            if not sound:
-                empty = np.asarray(~table.any(-1))
-                table = np.where(empty[..., None], 1 / child.size, table)
-                if problem := first_bad_row(table.reshape(-1, child.size), ROUNDING):
-                    raise _row_error(family, *problem)
-                table = normalize_rows(table)
-                emptied += [(family, empty)] * bool(empty.any())
-            yield table
-
     def _diagram(self, families: list[Family], net: BayesNet) -> "InfluenceDiagram":
         from factorlab.models.influence import InfluenceDiagram
 
         diagram = InfluenceDiagram()
-        for child, parents, words, error, _ in families:
+        for child, parents, cells, error, _ in families:
             name, names = child.name, [parent.name for parent in parents]
             try:
                 if self.kinds[name] == "decision":
                     diagram.add_decision(name, child.states, names)
                 elif self.kinds[name] == "utility":
-                    table = self.numbers(words, error).reshape([v.size for v in parents])
-                    diagram.add_utility(name, table, names)
+                    diagram.add_utility(name, cells.reshape([v.size for v in parents]), names)
                 else:
                     tie = net.ties.get(name)
                     cpd = None if tie else net.cpds[name]
@@ -242,6 +202,31 @@ def word_at(text: str, index: int) -> int:
 def ranges(bounds: Sequence[str]) -> list[str]:
     """Label the states of a node that gives only the bounds of its intervals."""
     return [f"{low}..{high}" for low, high in itertools.pairwise(bounds)]
+
+
+def _distributions(families: list[Family], emptied: list[tuple[Family, Array]]) -> Iterator[Array]:
+    """Check and normalise all tables at once. Rows of zeros go to `emptied`."""
+    starts = list(itertools.accumulate([len(family.cells) for family in families], initial=0))
+    cells = np.concatenate([family.cells for family in families])
+    sizes = [family.child.size for family in families]
+    lengths = np.repeat(sizes, np.diff(starts) // sizes)
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums = np.add.reduceat(cells, lengths.cumsum() - lengths)
+    errors = np.abs(sums - 1)
+    sound = cells.min() >= 0 and errors.max() <= ROUNDING
+    if sound:
+        cells /= np.where(errors < EXACT, 1.0, sums).repeat(lengths)
+    for family, start, stop in zip(families, starts, starts[1:], strict=False):
+        child = family.child
+        table = cells[start:stop].reshape([v.size for v in (*family.parents, child)])
+        if not sound:
+            empty = np.asarray(~table.any(-1))
+            table = np.where(empty[..., None], 1 / child.size, table)
+            if problem := first_bad_row(table.reshape(-1, child.size), ROUNDING):
+                raise _row_error(family, *problem)
+            table = normalize_rows(table)
+            emptied += [(family, empty)] * bool(empty.any())
+        yield table
 
 
 def _add_tied(

@@ -6,7 +6,7 @@ import math
 import os
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -17,6 +17,7 @@ from factorlab.aliases import Array
 from factorlab.errors import FormatError, format_bytes
 
 Path = str | os.PathLike[str]
+Locate = Callable[[int, str], FormatError]  # makes the error for a place and a message
 
 MOST_BYTES = 1 << 28  # of a model file, before and after decompression
 MOST_CELLS = 1 << 25  # in all the tables of a model
@@ -24,6 +25,7 @@ MOST_STATES = 1 << 22  # where a file gives only their count
 MOST_DEPTH = 200  # of nested XML elements or JSON values
 
 _CHUNK = 1 << 20
+_LONG = 2000  # characters, from which NumPy's reader beats splitting
 _FAR_EXPONENT = re.compile(rb"-0*[1-9]\d\d")
 
 
@@ -87,23 +89,31 @@ class Source:
         """Make an error for a line."""
         return FormatError(f"{self.name}, line {line}: {message}")
 
-    def numbers(self, words: Sequence[str]) -> Array | tuple[int, str]:
-        """Convert words of the text to floats, or return the first that is none and why."""
+    def numbers(self, words: str | Sequence[str], error: Locate) -> Array:
+        """Convert a part of the text, or its words, to floats; `error` goes by their index."""
         with contextlib.suppress(ValueError):
-            numbers = np.fromiter(map(float, words), float, len(words))
-            if np.isfinite(numbers).all() and (numbers.all() or not self._may_underflow):
+            if isinstance(words, str) and len(words) > _LONG and not words.isspace():
+                numbers = np.loadtxt([words.replace("\n", " ")], comments=None, ndmin=1)
+            else:
+                numbers = _floats(words.split() if isinstance(words, str) else words)
+            if np.isfinite(numbers).all() and (not self._may_underflow or numbers.all()):
                 return numbers
+        words = words.split() if isinstance(words, str) else words
         for index, word in enumerate(words):
             try:
                 number = float(word)
             except ValueError:
-                return index, f"expected a number, and found {word[:40]!r}"
+                raise error(index, f"expected a number, and found {word[:40]!r}") from None
             lost = number == 0 and re.search("[1-9]", word.lower().partition("e")[0])
             if lost or not math.isfinite(number):
-                return index, f"{word[:40]} is not a number that float64 can hold"
-        return numbers
+                raise error(index, f"{word[:40]} is not a number that float64 can hold")
+        return _floats(words)
 
     @cached_property
     def _may_underflow(self) -> bool:
         data = self.data.replace(b"\0", b"")  # XML may be in UTF-16
         return bool(_FAR_EXPONENT.search(data)) or b"0" * 200 in data
+
+
+def _floats(words: Sequence[str]) -> Array:
+    return np.fromiter(map(float, words), float, len(words))

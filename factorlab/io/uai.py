@@ -12,8 +12,8 @@ from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array
 from factorlab.errors import FormatError, listing
 from factorlab.io.export import dense_tables, spell_all
-from factorlab.io.network import Locate, Network, word_at
-from factorlab.io.source import MOST_STATES, Source
+from factorlab.io.network import Network, word_at
+from factorlab.io.source import MOST_STATES, Locate, Source
 from factorlab.models.markov_net import MarkovNet
 from factorlab.planning.limits import MOST_AXES
 
@@ -75,7 +75,8 @@ def read(source: Source) -> Any:
         if (count := words.integer(f"the size of table {index}")) != cells:
             raise words.error(words.at - 1, f"table {index} needs {cells} numbers, not {count}")
         starts.append(words.at)
-        tables.append(words.take(count, f"the end of table {index}"))
+        table = words.take(count, f"the end of table {index}")
+        tables.append(source.numbers(table, words.after(starts[-1])))
     words.finish()
     parts = list(zip(scopes, starts, tables, strict=True))
     if kind == "MARKOV":
@@ -85,10 +86,7 @@ def read(source: Source) -> Any:
     return network.build()
 
 
-def _factor(words: _Words, scope: tuple[Variable, ...], start: int, table: list[str]) -> Factor:
-    weights = words.source.numbers(table)
-    if isinstance(weights, tuple):
-        raise words.error(start + weights[0], weights[1])
+def _factor(words: _Words, scope: tuple[Variable, ...], start: int, weights: Array) -> Factor:
     if weights.min() < 0:
         raise words.error(start + int(weights.argmin()), "a weight cannot be negative")
     return wrap(scope, weights.reshape([variable.size for variable in scope]))

@@ -45,7 +45,7 @@ def read(source: Source) -> Any:
             raise element.error(f"the dynamic node {_key(element)!r} is not supported")
         if element.tag != "mau":
             _declare(network, element)
-    weights = _utility_weights(network, body)
+    weights = _utility_weights(body)
     for element in body.children:
         if element.tag != "mau":
             _define(network, element, weights)
@@ -72,19 +72,17 @@ def _define(network: Network, element: Element, weights: dict[str, float]) -> No
     if element.tag == "decision":
         network.define_node(scope, None, at)
     elif element.tag == "noisymax":
-        network.define_node(scope, _noisy_max(network, element, scope), at)
+        network.define_node(scope, _noisy_max(element, scope), at)
     elif element.tag == "deterministic":
         network.define_node(scope, _deterministic(network, element, scope), at)
     else:
         table = element.one(_PARAMETERS[element.tag][0])
-        words = table.text.split()
-        if _key(element) in weights:
-            with np.errstate(over="ignore", invalid="ignore"):  # refused when it is read again
-                words = spell(weights[_key(element)] * network.numbers(words, table.locate()))
-        network.define_table(scope, words, at, table.locate())
+        with np.errstate(over="ignore", invalid="ignore"):  # the diagram refuses what overflows
+            cells = table.numbers() * weights.get(_key(element), 1.0)
+        network.define_table(scope, cells, at, table.word_error)
 
 
-def _utility_weights(network: Network, body: Element) -> dict[str, float]:
+def _utility_weights(body: Element) -> dict[str, float]:
     """Return what each utility under a MAU node counts in the total. MAU nodes are not kept."""
     weights: dict[str, float] = collections.defaultdict(float)
     if not body.all("mau"):
@@ -101,7 +99,7 @@ def _utility_weights(network: Network, body: Element) -> dict[str, float]:
                     f"the MAU node {key!r} is supported only over earlier utility and MAU nodes, "
                     f"unlike {parent!r}"
                 )
-        numbers = network.numbers(given.text.split(), given.locate()).tolist()
+        numbers = given.numbers().tolist()
         if len(numbers) != len(parents):
             raise given.error(f"{key!r} needs {len(parents)} weights, not {len(numbers)}")
         for parent, number in zip(parents, numbers, strict=True):
@@ -121,12 +119,11 @@ def _deterministic(network: Network, element: Element, scope: list[Variable]) ->
     return Deterministic(dict(zip(cases, results, strict=True)))
 
 
-def _noisy_max(network: Network, element: Element, scope: list[Variable]) -> NoisyMax:
+def _noisy_max(element: Element, scope: list[Variable]) -> NoisyMax:
     """Read rows that come, for each parent, in the order of its strengths; then the leak."""
     (child, *parents), given = scope, element.one("parameters")
-    strengths, error = element.words("strengths"), given.locate()
+    strengths, numbers = element.words("strengths"), given.numbers()
     starts = list(itertools.accumulate([parent.size for parent in parents], initial=0))
-    numbers = network.numbers(given.text.split(), error)
     if (len(strengths), len(numbers)) != (starts[-1], size := (starts[-1] + 1) * child.size):
         raise element.error(
             f"{child.name!r} needs {starts[-1]} strengths and {size} parameters, "
@@ -134,7 +131,7 @@ def _noisy_max(network: Network, element: Element, scope: list[Variable]) -> Noi
         )
     rows = numbers.reshape(-1, child.size)
     if problem := first_bad_row(rows, ROUNDING):
-        raise error(problem[0] * child.size, f"a row of {child.name!r} {problem[1]}")
+        raise given.word_error(problem[0] * child.size, f"a row of {child.name!r} {problem[1]}")
     rows, effects = normalize_rows(rows), []
     for parent, (start, stop) in zip(parents, itertools.pairwise(starts), strict=True):
         row_of = {word: row for row, word in enumerate(strengths[start:stop], start)}

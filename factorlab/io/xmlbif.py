@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from factorlab.errors import FormatError
-from factorlab.io.export import export
+from factorlab.io.export import export, nested
 from factorlab.io.markup import DECLARATION, Element, escaped, parse
 from factorlab.io.network import Network
 from factorlab.io.source import Source
@@ -50,12 +50,12 @@ def _define(network: Network, element: Element) -> None:
         network.define_node(scope, None, element.line)
         return
     table = element.one("table")
-    words, error, k = table.text.split(), table.locate(), scope[0].size
-    if element.tag == "probability" and not len(words) % k:  # version 0.2: the child is slowest
-        rows, by_word = len(words) // k, error
-        words = [word for row in range(rows) for word in words[row::rows]]
-        error = lambda index, why: by_word(index // k, why)  # noqa: E731
-    network.define_table(scope, words, element.line, error)
+    cells, k = table.numbers(), scope[0].size
+    if element.tag == "definition" or len(cells) % k:
+        network.define_table(scope, cells, element.line, table.word_error)
+    else:  # in version 0.2 the child is slowest
+        cells = cells.reshape(k, -1).T.ravel()
+        network.define_table(scope, cells, element.line, lambda i, x: table.word_error(i // k, x))
 
 
 def write(model: Any) -> str:
@@ -68,13 +68,16 @@ def write(model: Any) -> str:
             raise FormatError(f"XMLBIF cannot hold the outer spaces of {spaced[0]!r}")
         kind = "nature" if node.kind == "chance" else node.kind
         lines.append(f'<VARIABLE TYPE="{kind}">\n  <NAME>{names[node.name]}</NAME>')
-        lines += [f"  <OUTCOME>{escaped(state)}</OUTCOME>" for state in node.states or ["0"]]
+        outcomes = escaped("\0".join(node.states or "0")).replace("\0", "</OUTCOME>\n  <OUTCOME>")
+        lines.append(f"  <OUTCOME>{outcomes}</OUTCOME>")
         note = _NOTE + escaped(node.note()) if node.tied_to else "position = (0, 0)"
         lines.append(f"  <PROPERTY>{note}</PROPERTY>\n</VARIABLE>")  # aGrUM needs a property
     for node in nodes:
         lines.append(f"<DEFINITION>\n  <FOR>{names[node.name]}</FOR>")
         lines += [f"  <GIVEN>{names[parent]}</GIVEN>" for parent in node.parents]
         if node.words:
-            lines.append("  <TABLE>" + "\n    ".join(node.rows()) + "</TABLE>")
+            k = len(node.states) or 1
+            table = nested(node.words, [(k, " "), (len(node.words) // k, "\n    ")])
+            lines.append(f"  <TABLE>{table}</TABLE>")
         lines.append("</DEFINITION>")
     return "\n".join([*lines, "</NETWORK>", "</BIF>", ""])

@@ -43,6 +43,10 @@ def read_table(
         columns = _named(body.columns, rows, accepted, layout.skipped)
         if names is not None or model is None:
             _check_header(columns, names is not None, layout.skipped)
+        if model is None and len(rows) > 1 and _is_total(columns):
+            raise FormatError(
+                f"line {body.line(int(rows[-1]))}: a row of totals is no case; remove it"
+            )
     except FormatError as error:
         raise FormatError(f"{source.name}, {error}") from None
     try:
@@ -138,3 +142,10 @@ def _check_header(columns: list[Column], given: bool, line: int) -> None:
             f"line {line}: this does not look like a header, as its cells are numbers or stand "
             "again below it; give names= if there is none, or remove its repeats"
         )
+
+
+def _is_total(columns: list[Column]) -> bool:
+    """Say whether the last row, and no other, starts with a word such as Total."""
+    word = columns[0].words[columns[0].codes[-1]]
+    summed = word.lower().rstrip(":") in ("total", "totals", "grand total")
+    return summed and int(columns[0].rows_with(word).sum()) == 1

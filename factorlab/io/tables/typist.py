@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from factorlab.algebra.variable import Variable
+from factorlab.algebra.variable import Variable, composed
 from factorlab.aliases import STATE, Array
 from factorlab.errors import EvidenceError
 from factorlab.io.tables import cells
@@ -17,6 +17,7 @@ from factorlab.io.tables.splitting import Column
 from factorlab.models.columns import CellError, fill_states
 from factorlab.models.data import decode
 
+_TRUTHS = {"true": True, "false": False}
 _PADDED = re.compile(r"(?:^|\n)0\d")  # such as 007, which is a label and no number
 
 
@@ -105,7 +106,10 @@ class Typist:
                 why = f"is no number with the decimal mark {mark!r}, which others have"
                 raise _error(column, stray, why, AmbiguousCellError)
             if continuous:
-                raise _error(column, stray or "", "is no number")
+                raise _error(column, stray or words[0], "is no number")
+            if stray is not None and _mostly_measurements(set(words)):
+                why = "is no number, unlike the rest; correct it, or list it in missing="
+                raise _error(column, stray, why, AmbiguousCellError)
             return None
         text = "\n".join(words)
         if not continuous and (
@@ -141,9 +145,22 @@ class Typist:
         raise _error(column, word, why, AmbiguousCellError)
 
     def _categories(self, column: Column) -> Any:
-        labels = [None if x in self._missing else cells.unguarded(x) for x in column.words]
+        labels = [
+            None if x in self._missing else composed(cells.unguarded(x)) for x in column.words
+        ]
+        truths = [_TRUTHS.get(label.lower()) if label else None for label in labels]
+        if truths.count(None) == labels.count(None):
+            values = pd.array(truths, "boolean")[column.codes]
+            return values if values.isna().any() else values.to_numpy(bool)
         codes, categories = pd.factorize(np.array(labels, object), sort=True)
         return pd.Categorical.from_codes(codes[column.codes], pd.Index(categories.tolist()))
+
+
+def _mostly_measurements(words: set[str]) -> bool:
+    """Tell numbers with a slip among them from labels such as 1, 2, 3 and 4+."""
+    numbers = list(filter(cells.NUMBER.fullmatch, words))
+    many = len(numbers) > 20 or any(re.search("[.,]", number) for number in numbers)
+    return many and len(numbers) >= 4 * (len(words) - len(numbers))
 
 
 def _state(variable: Variable, label: Any) -> Any:
