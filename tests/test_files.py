@@ -124,6 +124,7 @@ def test_awkward_names(write):
         ("network", "/* network", "line 1: .*never closed"),
         (BIF[BIF.index("probability ( Dose") :], "", "line 6: 'Dose' has no probability block"),
         (BIF, "", "not a BIF file"),
+        pytest.param(BIF, '"\\' * 10**5, "not a BIF file", id="open quotes take linear time"),
     ],
 )
 def test_bad_bif_is_named_with_its_line(write, old, new, message):

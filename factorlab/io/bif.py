@@ -12,7 +12,7 @@ from factorlab.io.export import export, quoted
 from factorlab.io.network import Family, Network
 from factorlab.io.source import Source
 
-_LEXEME = re.compile(r'"((?:[^"\\\n]|\\.)*+)"|//.*|/\*(?s:.*?)(?:\*/|(\Z))')
+_LEXEME = re.compile(r'"((?:[^"\\\n]|\\.)*+)("?)|//.*|/\*(?s:.*?)(?:\*/|(\Z))')
 _BLOCK = re.compile(
     r"\b(?:variable\s++([^{};\n]{1,999}+)\s*+|probability\s*+\(([^{}()]*+)\)\s*+"
     r"|network\b[^{};\n]{0,999}+\s*+)\{((?:[^{}]++|\{[^{}]*+\})*+)(\}?)"
@@ -43,8 +43,10 @@ class _Reader:
 
     def _set_aside(self, found: re.Match[str]) -> str:
         """Drop a comment, or replace a quoted string with a word that stands for it."""
-        if found[2] is not None:
+        if found[3] is not None:
             raise self.error(found.start(), "a comment is never closed")
+        if found[2] == "":  # a lone quote is text, as in 5"
+            return found[0]
         if found[1] is None:
             return " " + "\n" * found[0].count("\n")
         self.strings.append(re.sub(r'\\(["\\])', r"\1", found[1]))

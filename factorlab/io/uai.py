@@ -75,8 +75,8 @@ def read(source: Source) -> Any:
         if (count := words.integer(f"the size of table {index}")) != cells:
             raise words.error(words.at - 1, f"table {index} needs {cells} numbers, not {count}")
         starts.append(words.at)
-        table = words.take(count, f"the end of table {index}")
-        tables.append(source.numbers(table, words.after(starts[-1])))
+        numerals = words.take(count, f"the end of table {index}")
+        tables.append(source.numbers(numerals, words.after(starts[-1])))
     words.finish()
     parts = list(zip(scopes, starts, tables, strict=True))
     if kind == "MARKOV":
