@@ -3,10 +3,13 @@
 import functools
 import math
 import pickle
+import warnings
 
 import numpy as np
 import pytest
 from builders import chain, grid, network
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from pytest import approx
 
@@ -198,3 +201,19 @@ def test_the_evidence_comes_from_the_samples_where_propagation_swings():
     post = fl.Gibbs(net, 400, 0, blocks=[list(net.variables)]).infer()
     assert post.diagnostics["log_evidence"] == "Bethe, from the samples"
     assert post.log_evidence == approx(fl.infer(net).log_evidence, abs=0.1)
+
+
+@settings(max_examples=20)
+@given(fl.testing.networks() | fl.testing.markov_networks(), st.data())
+def test_chains_visit_only_possible_states(net, data):
+    evidence = data.draw(fl.testing.evidence(net))
+    blocks = data.draw(st.sampled_from([[], [list(net.variables)[:2]], "auto"]))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Gibbs has chains that disagree")
+        post = fl.Gibbs(net, 40, 0, blocks=blocks).infer(evidence)
+    possible = fl.Enumeration(net).infer(evidence).log_evidence > -math.inf
+    assert math.isfinite(post.log_evidence) == possible
+    if possible:
+        drawn = post.sample(40, seed=0)
+        assert np.isfinite(fl.JunctionTree(net).log_evidence(drawn)).all()
+        assert all((drawn[name] == label).all() for name, label in evidence.items())

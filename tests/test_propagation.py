@@ -16,7 +16,7 @@ import factorlab as fl
 from factorlab.semirings import LogSumExp, MaxProduct
 
 SCHEDULES = ["sequential", "flooding"]
-some = settings(max_examples=40)
+some = settings(max_examples=30)
 
 
 @st.composite

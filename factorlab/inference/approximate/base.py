@@ -17,13 +17,14 @@ from factorlab.cpds.base import CPD
 from factorlab.errors import ModelError
 from factorlab.inference.approximate.graph import FactorGraph
 from factorlab.inference.beliefs import Beliefs
-from factorlab.inference.engine import Engine
+from factorlab.inference.engine import Engine, for_numpy
 from factorlab.inference.results import BatchPosterior, Posterior, impossible
 from factorlab.models.data import encode_data
 from factorlab.models.evidence import Cases, Evidence, Soft, add_soft, encode_evidence
 from factorlab.models.markov_net import MarkovNet, Stack
 from factorlab.models.model import Model, Names, Node
 from factorlab.models.snapshot import Snapshot
+from factorlab.parallel import is_dask
 
 SMALL_TABLE = 1 << 12  # cells
 
@@ -65,14 +66,22 @@ class Approximate(Engine):
         self, evidence: Evidence | None = None, soft: Soft | None = None
     ) -> "ApproximatePosterior":
         """Condition the model on one case, as `Engine.infer` does, and warn of a poor result."""
-        cases = encode_evidence(self.snapshot, evidence, soft)
+        cases = encode_evidence(self.snapshot, evidence, for_numpy(self.snapshot, soft))
         return ApproximatePosterior(self.believe(cases, batched=False))
 
-    def infer_batch(self, data: Any, soft: Soft | None = None) -> "ApproximateBatch":
-        """Condition the model on each row, as `Engine.infer_batch` does."""
-        cases, index = encode_data(self.snapshot, data)
-        cases = add_soft(self.snapshot, cases, soft)
+    def infer_batch(
+        self, data: Any, soft: Soft | None = None, *, client: Any = None
+    ) -> "ApproximateBatch":
+        """Condition the model on each row, as `Engine.infer_batch` does, but with no `client`."""
+        if client is not None:
+            self.refuse("batches on a cluster", "an exact engine, or Gibbs(client=)")
+        cases, index = encode_data(self.snapshot, data.compute() if is_dask(data) else data)
+        cases = add_soft(self.snapshot, cases, for_numpy(self.snapshot, soft))
         return ApproximateBatch(self.believe(cases, batched=True), index)
+
+    def log_evidence(self, data: Any) -> Array:
+        """Return only the estimates (rows,) of the log evidence, with the warnings of a batch."""
+        return self.infer_batch(data).log_evidence
 
     @abc.abstractmethod
     def believe(self, cases: Cases, batched: bool) -> Beliefs:

@@ -131,14 +131,12 @@ class Sampler:
         for family in graph.families:
             units |= {f: family * (f == family[0]) for f in family}
         named = [[number[name] for name in names if name in number] for names in self.named or ()]
-        blocks = [
-            Block(self.engine, free)
-            for v in named
-            if len(free := np.intersect1d(np.array(v, np.int64), hidden))
-        ]
-        # Neighbouring units go together, in halves of halves until each plan is cheap.
+        frees = [hidden[np.isin(hidden, variables)] for variables in named]
+        blocks = [Block(self.engine, free) for free in frees if len(free)]
+        # Neighbouring units go together, and are split until each plan is cheap. The first splits
+        # overlap, so that no border holds a variable in place.
         order = (graph.order[0] - len(graph.sizes)).tolist() if units else []
-        waiting = [[units[f] for f in order if units.get(f)]]
+        waiting = [every := [units[f] for f in order if units.get(f)]]
         while waiting:
             some = waiting.pop()
             factors = np.array([f for unit in some for f in unit], np.int64)
@@ -147,12 +145,14 @@ class Sampler:
                 if len(some) == 1 or block.flops <= BLOCK_FLOPS * block.size:
                     blocks.append(block)
                 else:
-                    waiting += [some[: len(some) // 2], some[len(some) // 2 :]]
+                    size = 2 * len(some) // 3 if 5 * len(some) > len(every) else -(-len(some) // 2)
+                    waiting += [some[:size], some[-size:]]
         return blocks, np.setdiff1d(hidden, np.concatenate([hidden[:0], *(b.free for b in blocks)]))
 
     def tight(self, given: Given) -> bytes:
         """Mark the factors that need a block, unless the user has named the blocks."""
-        marked = self.graph.with_cells(given.tables.logs < TIGHT)
+        limit = TIGHT if len(self.graph.tables) <= WHOLE_FACTORS else -math.inf
+        marked = self.graph.with_cells(given.tables.logs <= limit)
         return (marked & (self.named is None)).tobytes()
 
     def start(self, given: Given, shifts: Array) -> Array | None:
@@ -175,14 +175,10 @@ class Sampler:
         """Sweep `count` times from `states`, which follow; return all (variables, count)."""
         (blocks, alone), graph = moves, self.graph
         kept, tables = np.empty((count, len(states)), self.dtype), [b.tables(given) for b in blocks]
-        fields = given.fields[0] - np.maximum.reduceat(given.fields[0], graph.starts[:-1]).repeat(
-            graph.sizes
-        )
+        fields = given.fields[0] - graph.tops(given.fields[0])
         numbers = fields, np.exp(fields), given.tables.logs[0], given.tables.weights[0]
-        sweep, work = (
-            _sweeping.choose("auto", 2e-5 * count * len(alone)),
-            np.empty(graph.sizes.max(initial=0)),
-        )
+        sweep = _sweeping.choose("auto", 2e-05 * count * len(alone))
+        work = np.empty(graph.sizes.max(initial=0))
         step = 1 if blocks else max(1, UNIFORMS // (len(states) + 1))
         for first in range(0, count, step):
             for block, own in zip(blocks, tables, strict=True):

@@ -1,16 +1,9 @@
-"""Belief propagation on Gaussian models.
+"""Belief propagation on Gaussian models."""
 
-A message is a triangle of rows ``[R | z]`` that stands for ``exp(-|R x - z|^2 / 2)``, and is flat
-where its diagonal is zero. Products and integrals are Givens rotations, so no precision is ever
-subtracted from another. An observed component leaves its factors, and a standard normal stands in.
-"""
-
-import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from factorlab import jit
 from factorlab.algebra.factor import Factor, as_names, wrap
 from factorlab.algebra.gaussian.factor import GaussianFactor
 from factorlab.algebra.gaussian.mixture import Mixture, from_moments
@@ -19,11 +12,11 @@ from factorlab.algebra.variable import Variable, look_up
 from factorlab.aliases import Array
 from factorlab.collector import collector_paused
 from factorlab.errors import ModelError
+from factorlab.inference.approximate.gaussian_messages import propagating
 from factorlab.inference.approximate.graph import (
-    Wiring,
     bounds,
     cells_of,
-    schedule_of,
+    stages_of,
     traverse,
     wire,
 )
@@ -35,8 +28,6 @@ from factorlab.models.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from factorlab.inference.approximate.propagation import BeliefPropagation
-
-ROUNDING = 1e-14
 
 
 class GaussianGraph:
@@ -76,14 +67,12 @@ class GaussianBeliefs(Beliefs):
         self._hidden, self._values = np.isnan(cases.values).T.copy(), np.nan_to_num(cases.values)
         sides = np.ascontiguousarray(graph.rows.sides - (matrix @ self._values).T)
         schedule = "flooding" if engine.schedule == "flooding" else "sequential"
-        nodes = np.arange(len(graph.order))
-        stages = nodes[: len(graph.dims)], schedule_of(schedule, g, graph.order), nodes
         self._triangles, report = np.zeros((rows, graph.places[-1])), np.zeros((rows, 2))
         widest = graph.widths.max() + 1
-        run = _propagating.choose(engine.executor, 2e-4 * rows * (graph.widths**3).sum())
+        run = propagating.choose(engine.executor, 2e-4 * rows * (graph.widths**3).sum())
         run(
             g,
-            stages,
+            stages_of(schedule, g, graph.order),
             (graph.places, graph.slots, matrix.indptr.astype(np.int64)),
             (matrix.data, sides, self._hidden),
             (engine.damping, engine.max_iter, engine.tol),
@@ -159,147 +148,3 @@ class GaussianBeliefs(Beliefs):
                 )
         exact = VariableElimination(model, self.engine.limits.memory_limit)
         return self.totals(), exact.believe(self.cases, self.batched).joint(names)[1]
-
-
-@jit.plain
-def _absorb(triangle: Array, row: Array) -> None:
-    """Rotate a row into a triangle, and leave the row blank."""
-    n = len(row) - 1
-    for i in range(n):
-        if row[i]:
-            target = triangle[i * (n + 1) :]
-            length = math.hypot(target[i], row[i])
-            cosine, sine = target[i] / length, row[i] / length
-            for j in range(i + 1, n + 1):
-                a, b = target[j], row[j]
-                target[j], row[j] = cosine * a + sine * b, cosine * b - sine * a
-            target[i], row[i] = length, 0.0
-    row[n] = 0.0
-
-
-@jit.plain
-def _multiply(triangle: Array, row: Array, message: Array, d: int, at: int, scale: float) -> None:
-    """Multiply in a message over `d` components, which start at column `at`. `row` is blank."""
-    for i in range(d):
-        for j in range(d):
-            row[at + j] = scale * message[i * (d + 1) + j]
-        row[-1] = scale * message[i * (d + 1) + d]
-        _absorb(triangle, row)
-
-
-@jit.plain
-def _clear(cells: Array) -> Array:
-    for i in range(len(cells)):
-        cells[i] = 0.0
-    return cells
-
-
-def propagate(
-    g: Wiring,
-    stages: tuple[Array, Array, Array],
-    layout: tuple[Array, Array, Array],
-    given: tuple[Array, Array, Array],
-    options: tuple[float, int, float],
-    state: tuple[Array, Array, Array],
-    work: Array,
-) -> None:
-    """Pass messages for each case until the beliefs settle, in the stages of the discrete kernel.
-
-    Parameters
-    ----------
-    layout : tuple
-        Where each node's belief lies, each edge's messages, and each row's coefficients.
-    given : tuple
-        The coefficients, each case's right-hand sides, and which of its components are hidden.
-    options : tuple
-        Damping, max_iter and tol.
-    state : tuple
-        Room for the inward and outward messages, each case's beliefs, and its iterations and
-        last change.
-    """
-    (places, slots, pointers), (damping, max_iter, tol) = layout, options
-    variables, inward, outward = len(g.spans) - 1, state[0][0], state[0][1]
-    for case in range(len(state[1])):
-        sides, hidden, beliefs, report = (
-            given[1][case],
-            given[2][case],
-            state[1][case],
-            state[2][case],
-        )
-        _clear(inward)
-        stage = 0
-        while stage < 3:
-            change = 0.0
-            for node in stages[stage]:
-                belief = beliefs[places[node] : places[node + 1]]
-                if node < variables:
-                    d, edges = (
-                        g.starts[node + 1] - g.starts[node],
-                        g.around[g.spans[node] : g.spans[node + 1]],
-                    )
-                    new, rest, row = (
-                        _clear(work[0, : len(belief)]),
-                        _clear(work[1, : len(belief)]),
-                        _clear(work[2, : d + 1]),
-                    )
-                    for i in range(d):
-                        new[i * (d + 2)] = not hidden[g.starts[node] + i]
-                    for e in edges:
-                        for i in range(len(new)):
-                            outward[slots[e] + i] = new[i]
-                        _multiply(new, row, inward[slots[e] :], d, 0, 1.0)
-                    for i in range(len(edges) - 1, -1, -1):
-                        _multiply(outward[slots[edges[i]] :], row, rest, d, 0, 1.0)
-                        _multiply(rest, row, inward[slots[edges[i]] :], d, 0, 1.0)
-                    for j in range(d + 1):  # a column of R by its own size, and z in deviations
-                        size = 0.0
-                        for i in range(j, len(new), d + 1):
-                            size = max(size, abs(new[i]), abs(belief[i]))
-                        for i in range(j, len(new), d + 1):
-                            step = abs(new[i] - belief[i]) - ROUNDING * size
-                            if step > 0:
-                                change = max(change, step / size if j < d else step)
-                            belief[i] = new[i]
-                    continue
-                first, last = g.firsts[node - variables], g.firsts[node - variables + 1]
-                n = g.slots[last] - g.slots[first]
-                row = _clear(work[2, : n + 1])
-                for e in range(first, last):  # turn the columns, so that this edge's come last
-                    d, turn = (
-                        g.slots[e + 1] - g.slots[e],
-                        g.slots[last] - g.slots[e + 1] - g.slots[first],
-                    )
-                    _clear(belief)
-                    for other in range(first, last):
-                        if other != e:
-                            size, at = (
-                                g.slots[other + 1] - g.slots[other],
-                                (g.slots[other] + turn) % n,
-                            )
-                            _multiply(belief, row, outward[slots[other] :], size, at, 1.0)
-                    for r in range(g.tables[node - variables], g.tables[node - variables + 1]):
-                        for other in range(first, last):
-                            for slot in range(g.slots[other], g.slots[other + 1]):
-                                if hidden[g.starts[g.ends[other]] + slot - g.slots[other]]:
-                                    row[(slot + turn) % n] = given[0][
-                                        pointers[r] + slot - g.slots[first]
-                                    ]
-                        row[n] = sides[r]
-                        _absorb(belief, row)
-                    if stage == 1:
-                        message, old = inward[slots[e] : slots[e + 1]], work[0]
-                        for i in range(d):
-                            for j in range(d + 1):
-                                old[i * (d + 1) + j] = message[i * (d + 1) + j]
-                                cell = belief[(n - d + i) * (n + 1) + n - d + j]
-                                message[i * (d + 1) + j] = math.sqrt(1 - damping) * cell
-                        _multiply(message, row[: d + 1], old, d, 0, math.sqrt(damping))
-                    elif e == last - 1:
-                        _multiply(belief, row, outward[slots[e] :], d, n - d, 1.0)
-            if stage == 1:
-                report[0], report[1] = report[0] + 1, change
-            done = report[0] == max_iter or (stage > 0 and report[1] < tol)
-            stage = stage + 1 if done else 1
-
-
-_propagating = jit.Kernel(propagate, _nrt=False)

@@ -27,6 +27,7 @@ from factorlab.models.evidence import Cases, check_count
 from factorlab.models.model import Model, Names
 from factorlab.models.snapshot import Snapshot
 from factorlab.parallel import spread
+from factorlab.progress import progress
 
 DISAGREEING = 1.05  # R-hat
 
@@ -161,7 +162,8 @@ class Chains(Samples):
             row, index = divmod(job[0], count)
             return targets[row].chain(shifts + index, burn_in, n, copy.deepcopy(job[1]))
 
-        found = spread(run, enumerate(rng.spawn(rows * count)), engine.client)
+        jobs = progress(enumerate(rng.spawn(rows * count)), "chains", rows * count)
+        found = spread(run, jobs, engine.client)
         dtype = np.min_scalar_type(max(core.snapshot.problem.sizes, default=0))
         states = np.zeros((len(kept), rows * count, n), dtype)
         values = np.zeros((core.snapshot.components, rows * count, n))

@@ -147,10 +147,13 @@ class FactorGraph:
         factors = given.tables.logs[0, self.tables + self.positions(states)].sum(-1)
         return np.asarray(fields + factors + given.offsets[0])
 
+    def tops(self, scores: Array) -> Array:
+        """Return for each cell the highest of its variable's scores (cells,)."""
+        return np.maximum.reduceat(scores, self.starts[:-1]).repeat(self.sizes)
+
     def best(self, scores: Array) -> Array:
         """Return each variable's first state of highest score, given all scores (cells,)."""
-        tops = np.maximum.reduceat(scores, self.starts[:-1]).repeat(self.sizes)
-        cells = np.flatnonzero(scores == tops)
+        cells = np.flatnonzero(scores == self.tops(scores))
         return np.asarray(cells[np.searchsorted(cells, self.starts[:-1])] - self.starts[:-1])
 
     def with_cells(self, marked: Array) -> Array:
@@ -257,8 +260,12 @@ def _breadth_first(g: Wiring, order: Array, reached: Array) -> int:
     return parts
 
 
-def schedule_of(name: str, wiring: Wiring, order: Array) -> Array:
-    """List the nodes that one iteration updates, given them breadth first."""
-    if name == "sequential":  # towards the roots and back, which solves a tree
-        return np.concatenate([order[::-1], order])
-    return np.roll(np.arange(len(order)), len(wiring.firsts) - 1)
+def stages_of(schedule: str, wiring: Wiring, order: Array) -> tuple[Array, Array, Array]:
+    """List the nodes to update first, in each iteration, and last; `order` is breadth first."""
+    nodes, variables = np.arange(len(order)), len(wiring.spans) - 1
+    sweep = np.concatenate([order[::-1], order])  # towards the roots and back, which solves a tree
+    return (
+        nodes[:variables],
+        sweep if schedule == "sequential" else np.roll(nodes, -variables),
+        nodes,
+    )

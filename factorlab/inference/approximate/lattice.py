@@ -49,17 +49,9 @@ class Lattice(NamedTuple):
         degrees = np.bincount(graph.ends, minlength=len(graph.sizes))
         if not least.min() > np.exp(SAFE / degrees.max()):
             return None
-        keys = [first, second - first, *([table] if shared else [])]
-        factors = np.lexsort(keys)
-        steps = [np.diff(key[factors], prepend=-2) for key in keys]
-        breaks = (steps[0] != 1) | np.any(steps[1:], 0)
-        within = np.arange(count) - np.maximum.accumulate(np.where(breaks, np.arange(count), 0))
-        edges = np.flatnonzero(within % LANES == 0)
-        if SHORTEST * len(edges) > count:
+        factors, lengths = _runs(first, second, table * shared)
+        if SHORTEST * len(lengths) > count:
             return None
-        lengths = np.diff(edges, append=count)
-        order = np.minimum(first, second)[factors[edges]].argsort(kind="stable")
-        factors, lengths = factors[ranges(edges[order], lengths[order])], lengths[order]
         edges = bounds(lengths)[:-1]
         heads = factors[edges]
         columns = LANES * table[heads] if shared else edges
@@ -112,6 +104,17 @@ class Lattice(NamedTuple):
         each, inward = inverse[cells].reshape(-1, 2, k), np.empty((len(cells), 2, k))
         inward[self.factors] = np.log(each.min(2, keepdims=True) / each)
         return inward.ravel()
+
+
+def _runs(first: Array, second: Array, kinds: Array) -> tuple[Array, Array]:
+    """Order edges into runs of one kind, by their lowest variable; also return their lengths."""
+    keys, places = [first, second - first, kinds], np.arange(len(first))
+    edges = np.lexsort(keys)
+    breaks = (np.diff([key[edges] for key in keys], prepend=-2) != [[1], [0], [0]]).any(0)
+    starts = np.flatnonzero((places - np.maximum.accumulate(places * breaks)) % LANES == 0)
+    order = np.minimum(first, second)[edges[starts]].argsort(kind="stable")
+    lengths = np.diff(starts, append=len(edges))[order]
+    return edges[ranges(starts[order], lengths)], lengths
 
 
 def _aligned(rows: int, width: int) -> Array:
@@ -178,10 +181,8 @@ def flood(
                     sums[i] = least[i]
                 for s in range(k):
                     if pattern[side, t, s]:
-                        cell, cavity = (
-                            cells[pattern[side, t, s], run[4] :],
-                            work[(1 - side) * k + s],
-                        )
+                        cell = cells[pattern[side, t, s], run[4] :]
+                        cavity = work[(1 - side) * k + s]
                         for i in range(n):
                             sums[i] = _add(most, sums[i], cell[i] * cavity[i])
                 old, target = block[(side * k + t) * n :], product[t, run[side] :]

@@ -103,6 +103,13 @@ class Parts:
         self.alone, self.work = np.flatnonzero(self.home < 0), messages.workspace(g)
         self.sources = cells_of(g.starts, g.ends)  # the cell that each slot repeats
 
+    def split(self, variables: Iterable[int]) -> dict[int, list[int]]:
+        """Group variables by their cluster's number, or a negative one for those alone."""
+        groups: dict[int, list[int]] = {}
+        for v in variables:
+            groups.setdefault(self.home[v] if self.home[v] >= 0 else -1 - v, []).append(v)
+        return groups
+
     def _regroup(self, engine: MeanField) -> None:
         graph, g, home = engine.graph, self.wiring, self.home
         for family in graph.families:  # auxiliary variables go with the child, which ends them
@@ -111,9 +118,8 @@ class Parts:
         number: dict[Scope, int] = {(v,): v for v in range(len(home))}
         ends, arities, gather = [], [], [np.empty(0, np.int64)]
         for f in range(len(g.tables)):
-            scope, split = g.scope(f), dict[int, list[int]]()
-            for v in sorted(scope):
-                split.setdefault(home[v] if home[v] >= 0 else -1 - v, []).append(v)
+            scope = g.scope(f)
+            split = self.split(sorted(scope))
             ends += [number.setdefault(tuple(part), len(number)) for part in split.values()]
             arities.append(len(split))
             cells = (g.tables[f] + np.arange(graph.cells[f])).reshape(graph.sizes[scope])
@@ -149,11 +155,9 @@ class Product(Solution):
             engine.executor, CELL_TIME * rows * (graph.cells.sum() + width)
         )
         state, work = (outward, q, self._scores, energy), np.empty_like(parts.work)
-        iterations, residuals, sums = (
-            np.zeros(rows),
-            np.zeros(rows),
-            np.zeros((len(parts.clusters), rows)),
-        )
+        iterations = np.zeros(rows)
+        residuals = np.zeros(rows)
+        sums = np.zeros((len(parts.clusters), rows))
         active = np.flatnonzero(possible)
         for _ in range(engine.max_iter):
             if not len(active):
@@ -191,10 +195,8 @@ class Product(Solution):
         counts = np.add.reduceat(q, graph.starts[:-1], 1)
         possible = counts.all(1) & (given.offsets > -np.inf)
         q /= np.maximum(counts, 1).repeat(graph.sizes, 1)
-        ruled = np.unique(
-            graph.ends[graph.with_cells(given.tables.logs == -np.inf).repeat(np.diff(graph.firsts))]
-        )
-        if len(ruled):
+        zeros = graph.with_cells(given.tables.logs == -np.inf)
+        if len(ruled := np.unique(graph.ends[zeros.repeat(np.diff(graph.firsts))])):
             search, found = BeliefPropagation.beside(engine), dict[bytes, Array | None]()
             for row in np.flatnonzero(possible).tolist():
                 case = given.row(row)
@@ -221,10 +223,7 @@ class Product(Solution):
     def joint(self, keep: Scope) -> Array:
         """Multiply each cluster's joint over its share of `keep`."""
         parts, graph, rows = self.engine.layout, self.engine.graph, np.arange(len(self.totals))
-        split: dict[int, list[int]] = {}
-        for v in keep:
-            split.setdefault(parts.home[v] if parts.home[v] >= 0 else -1 - v, []).append(v)
-        joints = []
+        split, joints = parts.split(keep), []
         for index, members in split.items():
             if len(members) == 1:
                 joints.append(self.beliefs[:, slice(*graph.starts[members[0] : members[0] + 2])])

@@ -204,11 +204,9 @@ def propagate(
                 else:
                     f = node - variables
                     slots, at = g.slots[g.firsts[f] : g.firsts[f + 1] + 1], g.tables[f]
-                    logs, weights, low = (
-                        tables.logs[t, at:],
-                        tables.weights[t, at:],
-                        tables.lows[t, f],
-                    )
+                    logs = tables.logs[t, at:]
+                    weights = tables.weights[t, at:]
+                    low = tables.lows[t, f]
                     total += _from_factor(
                         slots, logs, weights, low, outward[slots[0] :], work, most
                     )

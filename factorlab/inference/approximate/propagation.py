@@ -20,7 +20,7 @@ from factorlab.errors import ModelError
 from factorlab.inference.approximate import messages
 from factorlab.inference.approximate.base import Approximate, tabulated
 from factorlab.inference.approximate.gaussian import GaussianBeliefs, GaussianGraph
-from factorlab.inference.approximate.graph import Given, cells_of, schedule_of
+from factorlab.inference.approximate.graph import Given, cells_of, stages_of
 from factorlab.inference.approximate.iterative import Iterative, Solution
 from factorlab.inference.approximate.lattice import Lattice
 from factorlab.inference.engine import Engine
@@ -125,6 +125,10 @@ class BeliefPropagation(Iterative):
         """Pass the messages."""
         return Messages(self, given, self.max_iter)
 
+    def sweep(self, given: Given) -> "Messages":
+        """Pass them briefly, which is enough to spread zeros and to sum along a chain."""
+        return Messages(self, given, SEARCH_ITERATIONS, plain=True)
+
     def mpe(self, evidence: Evidence | None = None, soft: Soft | None = None) -> Explanation:
         """Find a probable assignment of all unobserved variables by max-product.
 
@@ -159,9 +163,7 @@ class BeliefPropagation(Iterative):
         graph, given = self.graph, self.graph.given(cases)
         if len(states) < len(graph.sizes):
             given = self.pinned(given, np.arange(len(states)), states[None])
-            return float(
-                Messages(self._twin(False), given, SEARCH_ITERATIONS, plain=True).totals[0]
-            )
+            return float(self._twin(False).sweep(given).totals[0])
         return float(graph.scores(given, states))
 
     @remembered
@@ -196,7 +198,7 @@ class BeliefPropagation(Iterative):
         graph = self.graph
         for attempt in range(RESTARTS):
             waiting, state = graph.order[0][graph.order[0] < len(graph.sizes)], given
-            step, solved = len(waiting), Messages(self, given, SEARCH_ITERATIONS, plain=True)
+            step, solved = len(waiting), self.sweep(given)
             if solved.totals[0] == -np.inf:
                 return None
             if attempt:
@@ -209,21 +211,16 @@ class BeliefPropagation(Iterative):
                     return best
                 chosen = waiting[:step]
                 trial = self.pinned(state, chosen, best[None, chosen])
-                tried = Messages(self, trial, SEARCH_ITERATIONS, plain=True)
+                tried = self.sweep(trial)
                 if tried.totals[0] > -np.inf:
-                    state, solved, waiting, step, forced = (
-                        trial,
-                        tried,
-                        waiting[step:],
-                        2 * step,
-                        False,
-                    )
+                    state, solved, forced = trial, tried, False
+                    waiting, step = waiting[step:], 2 * step
                 elif step > 1:
                     step = (len(chosen) + 1) // 2
                 else:
                     state = state._replace(fields=state.fields.copy())
                     state.fields[0, graph.starts[chosen] + best[chosen]] = -np.inf
-                    solved = Messages(self, state, SEARCH_ITERATIONS, plain=True)
+                    solved = self.sweep(state)
             if forced:
                 return None
         raise ModelError(
@@ -234,10 +231,8 @@ class BeliefPropagation(Iterative):
     @remembered
     def layout(self, schedule: str) -> tuple[tuple[Array, Array, Array], Array]:
         """Return the stages of `messages.propagate`, and an example of its scratch arrays."""
-        wiring, order = self.graph.wiring, self.graph.order[0]
-        nodes = np.arange(len(order))
-        stages = nodes[: len(self.graph.sizes)], schedule_of(schedule, wiring, order), nodes
-        return stages, messages.workspace(wiring)
+        wiring = self.graph.wiring
+        return stages_of(schedule, wiring, self.graph.order[0]), messages.workspace(wiring)
 
     def lattice(self, given: Given) -> Lattice | None:
         """Return the graph laid out for flooding side by side, if it can be."""
@@ -273,12 +268,8 @@ class Messages(Solution):
             options = engine.maximise, damping, max_iter, engine.tol
             solved = [self._lattice.solve(fields, *options) for fields in given.fields]
             self._inverses, logs, reports = zip(*solved, strict=True)
-            self.logs, report, degrees, loops = (
-                np.array(logs),
-                np.array(reports),
-                self._lattice.degrees,
-                True,
-            )
+            self.logs, report = np.array(logs), np.array(reports)
+            degrees, loops = self._lattice.degrees, True
         self.beliefs = np.exp(self.logs)
         sums = np.maximum(np.add.reduceat(self.beliefs, graph.starts[:-1], 1), 1.0)
         self.beliefs /= sums.repeat(graph.sizes, 1)
@@ -310,10 +301,8 @@ class Messages(Solution):
         """Pin each variable of the one case to its best state given those before it."""
         graph, (fields, tables, _), order = self.graph, self.given, self.graph.order[0]
         outward, chosen = self._pass("flooding", 0.0, 0)[0], np.empty(fields.shape)
-        state, work = (
-            (outward, chosen, chosen.copy(), np.zeros(1)),
-            self.engine.layout("flooding")[1],
-        )
+        state = outward, chosen, chosen.copy(), np.zeros(1)
+        work = self.engine.layout("flooding")[1]
         nodes, rows = order[order < len(graph.sizes)], np.zeros(1, np.int64)
         run = messages.settling.choose(self.engine.executor, CELL_TIME * graph.cells.sum() / 4)
         run(graph.wiring, nodes, rows, fields, tables.logs, True, state, np.empty_like(work))
@@ -350,12 +339,9 @@ class Messages(Solution):
             factors.append(wrap(scope, logs.reshape(shape), semiring))
         for v in dict.fromkeys(v for f in region for v in g.scope(f)):
             edges = g.edges([v])
-            cells = g.slots[edges[~np.isin(g.owners[edges], region)], None] + np.arange(
-                graph.sizes[v]
-            )
-            logs = self.given.fields[:, g.starts[v] : g.starts[v + 1]] + self.inward[:, cells].sum(
-                1
-            )
+            outside = g.slots[edges[~np.isin(g.owners[edges], region)], None]
+            logs = self.inward[:, outside + np.arange(graph.sizes[v])].sum(1)
+            logs += self.given.fields[:, g.starts[v] : g.starts[v + 1]]
             factors.append(wrap((variables[v],), logs, semiring))
         logs = contract(factors, [variables[v].name for v in keep]).values
         logs = logs.reshape(len(logs), -1)

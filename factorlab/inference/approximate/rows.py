@@ -40,10 +40,8 @@ class Rows:
         )
         counts = cells * heights
         self.firsts, lengths = bounds(counts), (widths - TAIL).repeat(counts)
-        flat, stops = (
-            np.concatenate([[], *(f.rows for f in factors)], None),
-            (lengths + TAIL).cumsum(),
-        )
+        flat = np.concatenate([[], *(f.rows for f in factors)], None)
+        stops = (lengths + TAIL).cumsum()
         precisions = np.maximum(flat[stops + PRECISION], 0.0)
         roots = np.sqrt(precisions)
         data = flat[ranges(stops - lengths - TAIL, lengths)] * roots.repeat(lengths)

@@ -59,10 +59,8 @@ class Tabled:
         if self._total == -math.inf:
             return None
         if self.independent:
-            block, states = (
-                self.moves[0][0],
-                self.known[:, None].astype(self.sampler.dtype).repeat(n, 1),
-            )
+            block = self.moves[0][0]
+            states = self.known[:, None].astype(self.sampler.dtype).repeat(n, 1)
             states[block.free] = block.draw(self._tables, self.known, n, rng)
         elif (start := self.sampler.start(self.given, shifts)) is None:
             return None
@@ -152,10 +150,8 @@ class Switching:
             or (state := sampler.start(self._bare, shifts)) is None
         ):
             return None
-        states, values = (
-            np.empty((len(state), n), sampler.dtype),
-            np.empty((len(self.case.values), n)),
-        )
+        states = np.empty((len(state), n), sampler.dtype)
+        values = np.empty((len(self.case.values), n))
         for t in range(-burn_in, n):
             drawn = self.solved.complete(state[:, None], rng)
             if t >= 0:
