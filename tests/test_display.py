@@ -94,6 +94,7 @@ def test_a_factor_and_a_cpd_are_labelled_tables():
         ["no", "yes", "0.2", "0.8"],
     ]
     assert rows(net.view("Dyspnoea")) == rows(net.cpds["Dyspnoea"])
+    assert "stand-ins for table" in str(net.cpds["Xray"].marked(unset=True))
     assert rows(fl.Tabular([[0.5, 0.5]]))[1] == ["parent 0", "0", "1"]
 
 
@@ -101,8 +102,8 @@ def test_a_cpd_of_two_nodes_takes_the_names_of_neither():
     net, cpd = fl.BayesNet(), fl.Tabular([0.3, 0.7])
     net.add("A", cpd, states=["a", "b"])
     net.add("B", cpd, states=["c", "d"])
-    assert rows(cpd) == [["child"], ["0", "1"], ["0.3", "0.7"]]
-    assert rows(net.view("B"))[1] == ["c", "d"]
+    assert rows(cpd) == [["child", ""], ["0", "0.3"], ["1", "0.7"]]
+    assert rows(net.view("B"))[1] == ["c", "0.3"]
 
 
 @pytest.mark.parametrize(
@@ -123,11 +124,11 @@ def test_numbers_are_not_rounded_to_certainty(value, written):
 def test_tables_of_every_semiring_and_beyond_floats():
     a = fl.Variable("A", 2)
     factor = fl.Factor([a], [1, 2])
-    assert rows(factor.to(semirings.Boolean))[-1] == ["True", "True"]
-    assert rows(factor.to(semirings.KBest(2)))[-1] == ["[0, -inf]", "[0.6931, -inf]"]
-    assert rows(fl.Factor([a], [10**5000, 2], semirings.Counting))[-1] == ["1.000e+5000", "2"]
+    assert rows(factor.to(semirings.Boolean))[-1] == ["1", "True"]
+    assert rows(factor.to(semirings.KBest(2)))[-1] == ["1", "[0.6931, -inf]"]
+    assert rows(fl.Factor([a], [10**5000, 2], semirings.Counting))[1] == ["0", "1.000e+5000"]
     tiny = fl.Factor([a], [1e-300, 1e-300])
-    assert rows(tiny * tiny)[-1] == ["-1382", "-1382"]
+    assert rows(tiny * tiny)[-1] == ["1", "-1382"]
     assert "logs" in str(tiny * tiny)
     assert rows(factor.marginalize("A")) == [["3"]]
 
@@ -256,6 +257,20 @@ def test_sequences_fits_explanations_and_strategies():
     assert rows(found)[1][0] == found.top().variable[0]
 
 
+def test_a_posterior_over_graphs_shows_its_arcs():
+    data = fl.zoo.sprinkler().sample(50, seed=0)[["Cloudy", "Rain"]]
+    posterior = fl.structure.exact_posterior(data)
+    assert rows(posterior)[2] == ["Cloudy", "0", f"{posterior.arcs.loc['Cloudy', 'Rain']:.4g}"]
+
+
+def test_tables_that_are_pytorch_arrays_show_their_numbers():
+    torch = pytest.importorskip("torch")
+    net = fl.BayesNet()
+    net.add("A", fl.Tabular(torch.tensor([0.25, 0.75], requires_grad=True)))
+    assert rows(net.cpds["A"])[1] == rows(fl.infer(net).marginal("A"))[1] == ["0", "0.25"]
+    assert nodes(fl.infer(net))["A"][1] == ["0", "25.0%", "1", "75.0%"]
+
+
 def test_a_crf_shows_its_inputs_and_weights():
     tag, x = fl.Variable("Tag", ["low", "high"]), fl.Variable("X", dim=1)
     features = {
@@ -265,6 +280,7 @@ def test_a_crf_shows_its_inputs_and_weights():
     crf = fl.CRF([tag, x], features)
     assert nodes(crf)["X"][0].get("fill") == OBSERVED
     assert ["high", "3", "4"] in rows(crf)
+    assert ["low", "-1"] in rows(crf)
 
 
 def test_names_and_labels_stay_text():
@@ -316,9 +332,10 @@ def test_large_things_are_summarised():
     assert len(rows(fl.Explanation({f"V{i}": i for i in range(100_000)}, 0.0))) < 25
 
 
-def test_a_glance_starts_no_long_computation(monkeypatch):
-    post = fl.JunctionTree(fl.MarkovNet.random(26, 26 * 25 // 2, seed=0), 1e12).infer()
-    monkeypatch.setattr(fl.JunctionTree, "solve_marginals", lambda *_: pytest.fail("computed"))
+@pytest.mark.parametrize("engine", [fl.VariableElimination, fl.Enumeration])
+def test_a_glance_starts_no_long_computation(engine, monkeypatch):
+    post = engine(fl.MarkovNet.random(26, 26 * 25 // 2, seed=0), 1e12).infer()
+    monkeypatch.setattr(engine, "solve_marginals", lambda *_: pytest.fail("computed"))
     assert "not computed yet" in "".join(texts(post))
     with pytest.raises(pytest.fail.Exception):
         post.view()
@@ -333,6 +350,10 @@ def test_a_glance_never_raises_and_a_request_does():
     for thing in (fl.zoo.asia(), fl.infer(fl.zoo.asia())):
         with pytest.raises(fl.EvidenceError, match="did you mean 'Xray'"):
             thing.view("xray")
+    with pytest.raises(fl.ModelError, match="takes no names"):
+        fl.plan(fl.zoo.asia()).view("Xray")
+    with pytest.raises(fl.ModelError, match="for models"):
+        fl.infer(fl.zoo.asia()).view(observed=["Xray"])
     with pytest.raises(fl.ModelError, match="no picture"):
         fl.Tabular([1]).to_dot()
 

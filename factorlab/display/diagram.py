@@ -1,7 +1,7 @@
 """Graphs to be drawn: what is in each node, and which nodes are joined."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from factorlab.aliases import Array
@@ -9,7 +9,7 @@ from factorlab.display.svg import PAPER
 from factorlab.display.table import GAP, Table, ends
 from factorlab.display.words import joined, percent
 
-MOST_LINES = 60  # in a terminal
+MOST_LISTED = 40  # nodes, in a terminal
 Shape = Literal["box", "ellipse", "diamond", "dot"]
 Edge = tuple[Hashable, Hashable]
 
@@ -54,7 +54,7 @@ class Diagram:
     nodes: dict[Hashable, Node]
     edges: Sequence[Edge]
     directed: bool = True
-    slices: Sequence[tuple[str, Sequence[Hashable]]] = field(default=())
+    slices: Sequence[tuple[str, Sequence[Hashable]]] = ()
 
     def html(self) -> str:
         """Draw it."""
@@ -64,22 +64,22 @@ class Diagram:
 
     def text(self) -> str:
         """List what the nodes hold, or if they hold nothing, their parents or neighbours."""
-        if any(node.rows for node in self.nodes.values()):
-            rows = [row for node in self.nodes.values() for row in _contents(node)]
-        else:
-            before: dict[Hashable, list[str]] = {key: [] for key in self.nodes}
-            for tail, head in self.edges:
-                before[head].append(self.nodes[tail].label)
-                if not self.directed:
-                    before[tail].append(self.nodes[head].label)
-            arrow = "<-" if self.directed else "--"
-            rows = [
-                [node.label, node.note or node.tip, f"{arrow} {joined(its)}" if its else ""]
-                for node, its in zip(self.nodes.values(), before.values(), strict=True)
-                if node.shape != "dot"
-            ]
-        kept = [[GAP, "", ""] if i is None else rows[i] for i in ends(len(rows), MOST_LINES)]
-        return Table([], kept).text()
+        before: dict[Hashable, list[str]] = {key: [] for key in self.nodes}
+        for tail, head in self.edges:
+            before[head].append(self.nodes[tail].label)
+            if not self.directed:
+                before[tail].append(self.nodes[head].label)
+        arrow = "<-" if self.directed else "--"
+        listed = [key for key, node in self.nodes.items() if node.shape != "dot"]
+        full, rows = any(node.rows for node in self.nodes.values()), []
+        for i in ends(len(listed), MOST_LISTED):
+            if i is None:
+                rows.append([GAP, "", ""])
+                continue
+            node, others = self.nodes[listed[i]], before[listed[i]]
+            links = f"{arrow} {joined(others)}" if others else ""
+            rows += _contents(node) if full else [[node.label, node.note or node.tip, links]]
+        return Table([], rows).text()
 
     def only(self, keys: Iterable[Hashable]) -> "Diagram":
         """Keep some nodes and the edges between them. Those that lose an edge become faint."""

@@ -5,6 +5,7 @@ import math
 import shutil
 import subprocess
 from collections.abc import Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 from factorlab.display.svg import Point
@@ -42,7 +43,8 @@ def by_graphviz(outlines: Sequence[Outline], links: Sequence[Link], layered: boo
     shapes = {1.0: "diamond", 2.0: "ellipse"}
     lines = [
         f"nodesep={SIDE_GAP / 72}; ranksep={LAYER_GAP / 72}; splines=true",
-        'overlap=scale; sep="+10"; node [label="", fixedsize=true]; edge [dir=none]',
+        'overlap=false; overlap_scaling=1; sep="+8"; node [label="", fixedsize=true]',
+        f"edge [dir=none, len={(fmean(outline.width for outline in outlines) + 45) / 72:f}]",
         *(
             f"{i} [width={width / 72:f}, height={height / 72:f}, shape={shapes.get(power, 'box')}]"
             for i, (width, height, power) in enumerate(outlines)

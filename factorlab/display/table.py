@@ -143,7 +143,7 @@ def of_array(axes: Sequence[Axis], values: Any, **options: Any) -> Table:
     if not axes:
         return Table([], [[values[()]]], 0, **options)
     *down, (name, labels) = axes
-    if not down and len(labels) > MOST_COLUMNS:
+    if not down:
         return tabulate(axes, [""], lambda at: [values[at]], **options)
     return tabulate(down, labels, values.__getitem__, across=name, **options)
 

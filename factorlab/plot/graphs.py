@@ -75,9 +75,10 @@ def compare_graphs(learned: Any, true: Any, ax: Axes | None = None) -> Axes:
         Over 500 nodes or 1,000 edges.
     """
     learned, true = _graph(learned), _graph(true)
-    acyclic = (g for g in (true, learned) if nx.is_directed_acyclic_graph(g))
+    arcs: Any = nx.DiGraph([e for e in true.edges if _marks(true, *e) == ("tail", "arrow")])
+    order = list(nx.topological_sort(arcs)) if nx.is_directed_acyclic_graph(arcs) else []
     names = list(
-        dict.fromkeys([*nx.topological_sort(next(acyclic, nx.DiGraph())), *true, *learned])
+        dict.fromkeys([*(name for name in true if name not in arcs), *order, *true, *learned])
     )
     place = {name: i for i, name in enumerate(names)}
     pairs = [sorted([place[a], place[b]]) for a, b in [*true.edges, *learned.edges] if a != b]

@@ -12,7 +12,9 @@ import numpy as np
 from factorlab.algebra.variable import Variable
 from factorlab.cpds.base import CPD, grid
 from factorlab.cpds.gaussian import Gaussian
+from factorlab.cpds.glm import GLM
 from factorlab.cpds.noisy_or import NoisyOr
+from factorlab.cpds.softmax import Softmax
 from factorlab.cpds.tabular import Tabular
 from factorlab.cpds.tree import Split, Tree
 from factorlab.display.diagram import Diagram, Edge, Node
@@ -21,7 +23,6 @@ from factorlab.display.table import (
     MOST_COLUMNS,
     MOST_ROWS,
     Axis,
-    Table,
     of_array,
     of_facts,
     tabulate,
@@ -37,19 +38,33 @@ Family = Sequence[Variable]  # the parents and then the child, or nothing if the
 @page_of.register
 def _cpd(cpd: CPD, focus: Focus) -> Page:
     family = vars(cpd).get("_family") or ()
-    title = f"{conditional(family)}: {type(cpd).__name__}" if family else headline(cpd)
-    return Page(title, parts_of(cpd, family, focus))
+    return Page(heading(cpd, family), parts_of(cpd, family, focus))
 
 
-def conditional(family: Family) -> str:
-    """Write ``P(child | parents)``."""
+def heading(cpd: CPD, family: Family) -> str:
+    """Write ``P(child | parents)``, the kind of CPD, and which of its numbers mean nothing yet."""
+    unset = f", with stand-ins for {joined(sorted(cpd.unset))}" * bool(cpd.unset)
+    if not family:
+        return headline(cpd) + unset
     *parents, child = (variable.name for variable in family)
-    return f"P({plain(child)} | {joined(parents)})" if parents else f"P({plain(child)})"
+    given = f" | {joined(parents)}" * bool(parents)
+    return f"P({plain(child)}{given}): {type(cpd).__name__}{unset}"
 
 
 def _axes(family: Family, shape: Sequence[int]) -> list[Axis]:
     """Label the axes of the discrete parents, or number them."""
     return axes_of(family[:-1]) or [(f"parent {i}", range(n)) for i, n in enumerate(shape)]
+
+
+def _states(family: Family, count: int) -> Axis:
+    """Label the child's states, or number them."""
+    return (family[-1].name, family[-1].states) if family else ("child", range(count))
+
+
+def _slopes(family: Family, count: int) -> list[str]:
+    """Head a column for each component of the continuous parents."""
+    names = columns_of(family[:-1]) or [f"input {i}" for i in range(count)]
+    return [f"weight of {name}" for name in names]
 
 
 @functools.singledispatch
@@ -64,7 +79,8 @@ def parts_of(cpd: CPD, family: Family, focus: Focus) -> list[Part | str]:
         several = isinstance(value, tuple | list)
         for i, array in enumerate(value if several else [value]):  # type: ignore[arg-type]
             if isinstance(array, np.ndarray) and array.size and len(tables) < MOST_TABLES:
-                tables.append(_parameter(f"{name}[{i}]" if several else name, array, family))
+                axes: list[Axis] = [("", range(n)) for n in array.shape]
+                tables.append(of_array(axes, array, caption=f"{name}[{i}]" if several else name))
     shape = tuple([variable.size for variable in family])
     if family and not cpd.is_input and 0 < math.prod(shape) <= MOST_ROWS * MOST_COLUMNS:
         *parents, value = grid(family, {}, shape)
@@ -74,29 +90,41 @@ def parts_of(cpd: CPD, family: Family, focus: Focus) -> list[Part | str]:
     return [of_facts(**facts), *tables] if facts else tables
 
 
-def _parameter(name: str, array: Any, family: Family) -> Table:
-    """Label an array's first axes, if they are those of the discrete parents."""
-    axes = axes_of(family[:-1])
-    if array.shape[: len(axes)] != tuple([len(labels) for _, labels in axes]):
-        axes = []
-    rest: list[Axis] = [("", range(n)) for n in array.shape[len(axes) :]]
-    return of_array(axes + rest, array, caption=name)
-
-
 @parts_of.register
 def _tabular(cpd: Tabular, family: Family, focus: Focus) -> list[Part | str]:
     table = as_numpy(cpd.table)
-    shape = table.shape
-    child = axes_of(family[-1:]) or [("child", range(n)) for n in shape[-1:]]
-    return [of_array(_axes(family, shape[:-1]) + child, table, shaded=True)]
+    *shape, states = table.shape
+    return [of_array([*_axes(family, shape), _states(family, states)], table, shaded=True)]
+
+
+@parts_of.register
+def _softmax(cpd: Softmax, family: Family, focus: Focus) -> list[Part | str]:
+    *shape, states, inputs = cpd.weights.shape
+    down, head = (
+        [*_axes(family, shape), _states(family, states)],
+        ["bias", *_slopes(family, inputs)],
+    )
+    return [tabulate(down, head, lambda at: [cpd.bias[at], *cpd.weights[at]])]
+
+
+@parts_of.register
+def _glm(cpd: GLM, family: Family, focus: Focus) -> list[Part | str]:
+    *shape, inputs = cpd.weights.shape
+    named = {"bias": cpd.bias, "shape": cpd.shape, "trials": cpd.trials}
+    given = {name: np.broadcast_to(x, shape) for name, x in named.items() if x is not None}
+
+    def row(at: tuple[int, ...]) -> list[Any]:
+        return [*(values[at] for values in given.values()), *cpd.weights[at]]
+
+    head = [*given, *_slopes(family, inputs)]
+    return [tabulate(_axes(family, shape), head, row, caption=cpd.family)]
 
 
 @parts_of.register
 def _gaussian(cpd: Gaussian, family: Family, focus: Focus) -> list[Part | str]:
     *shape, d, inputs = cpd.weights.shape
     names = columns_of(family[-1:]) or [f"child[{i}]" for i in range(d)]
-    slopes = columns_of(family[:-1]) or [f"input {i}" for i in range(inputs)]
-    head = ["offset" if inputs else "mean", *(f"weight of {name}" for name in slopes)]
+    head = ["offset" if inputs else "mean", *_slopes(family, inputs)]
     head += [f"cov {name}" for name in names] if d > 1 else ["variance"]
     down = [*_axes(family, shape), ("", names)]
     return [tabulate(down, head, lambda at: [cpd.mean[at], *cpd.weights[at], *cpd.cov[at]])]

@@ -7,10 +7,11 @@ from factorlab.inference.exact import JunctionTree
 from factorlab.inference.hybrid_beliefs import HybridBeliefs
 from factorlab.inference.quickscore import Quickscore
 from factorlab.models.queries import Shape
+from factorlab.planning.program import Goal
 
 MOST_FLOPS = 1e8  # a few tenths of a second, for both passes
 MOST_TABLES = 3000  # planning more takes as long
-MOST_COMPONENTS, MOST_NODES = 4096, 60  # of a model whose mixtures are taken apart
+MOST_COMPONENTS, MOST_NODES = 8192, 60  # of a model whose mixtures are all taken apart
 NOT_YET = "The marginals are not computed yet, and may take a while; .view() computes them."
 
 
@@ -35,8 +36,10 @@ def marginals_are_cheap(beliefs: Beliefs) -> bool:
     problem = engine.snapshot.problem
     if len(problem.inputs) > MOST_TABLES:
         return False
-    if isinstance(engine, JunctionTree):
-        flops: float = engine.queries._rough_flops(Shape(cases.observed))
+    if isinstance(engine, JunctionTree) and engine.all_at_once and not beliefs.batched:
+        flops: float = engine.queries.solver(cases, Goal.MARGINALS).program.plan.flops  # cached
+    elif isinstance(engine, JunctionTree):
+        flops = engine.queries._rough_flops(Shape(cases.observed))
     else:  # nothing is known of the engine, so allow for the joint table
         hidden = set(range(len(problem.sizes))) - cases.observed
         flops = 20 * len(problem.sizes) * problem.cells(hidden)
@@ -49,4 +52,4 @@ def mixtures_are_cheap(beliefs: Beliefs) -> bool:
     if max(len(model.shown), model.components) > MOST_NODES:
         return False
     sizes = [v.size or 1 for i, v in enumerate(model.shown) if i not in cases.observed]
-    return bool(math.prod(sizes) * cases.states.shape[1] <= MOST_COMPONENTS)
+    return bool(math.prod(sizes) * model.components * cases.states.shape[1] <= MOST_COMPONENTS)

@@ -42,7 +42,7 @@ def _table(factor: Factor, focus: Focus) -> Page:
     shares = factor.semiring is SumProduct and not in_logs and values.dtype.kind == "f"
     shaded = shares and 0 < cells <= 1e6 and bool(values.max() <= 1)
     table = of_array(axes_of(factor.variables, factor.batch_shape), values, shaded=shaded)
-    return Page(f"Factor({joined(factor.names)}; {', '.join(facts)})", [table])
+    return Page(f"Factor({joined(factor.names) or 'no variables'}; {', '.join(facts)})", [table])
 
 
 @page_of.register

@@ -10,7 +10,7 @@ from factorlab.display.page import Page, Part
 from factorlab.display.table import of_facts
 from factorlab.display.views import graphs
 from factorlab.display.views.base import Focus, headline, page_of
-from factorlab.display.views.cpds import conditional, parts_of
+from factorlab.display.views.cpds import heading, parts_of
 from factorlab.display.views.nodes import node_of
 from factorlab.display.words import joined, plain
 from factorlab.models import model
@@ -73,7 +73,7 @@ def cpd_parts(nodes: Iterable[model.Node], focus: Focus) -> list[Part | str]:
     for child, parents, cpd, _ in nodes if focus.names else ():
         if child.name in focus.names:
             family = [*parents, child]
-            parts += [f"{conditional(family)}: {type(cpd).__name__}", *parts_of(cpd, family, focus)]
+            parts += [heading(cpd, family), *parts_of(cpd, family, focus)]
     return parts
 
 

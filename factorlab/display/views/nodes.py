@@ -59,6 +59,8 @@ def likeliest(shares: Array, most: int) -> list[int]:
 
 
 def _bars(states: Sequence[Any], shares: Array) -> list[Bar]:
+    if np.count_nonzero(shares) > 1:  # none is certain, however the sum was rounded
+        shares = np.minimum(shares, 1 - 1e-15)
     kept = likeliest(shares, MOST_BARS)
     bars = [Bar(plain(states[i], 20), shares[i]) for i in kept]
     if rest := len(states) - len(kept):

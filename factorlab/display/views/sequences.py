@@ -1,5 +1,6 @@
 """Posteriors over sequences, as curves over their steps."""
 
+import itertools
 import math
 
 import numpy as np
@@ -31,26 +32,25 @@ def _sequence(posterior: SequencePosterior, focus: Focus) -> Page:
     if (total := total_of(lambda: as_numpy(posterior.log_evidence))) == -math.inf:
         return Page(f"{title}, impossible", ["The sequence has probability zero."])
     title = verdict(title, posterior, total)
-    if not (focus.patient or _is_cheap(solution)):
+    if not (focus.patient or _is_cheap(solution, posterior.exact)):
         return Page(title, [effort.NOT_YET])
     marginals = {name: posterior.marginal(name) for name in focus.names} or posterior.marginals()
     if not (marginals and len(posterior)):
-        return Page(title, ["Nothing is hidden."])
-    panels = [panel for factor in marginals.values() for panel in _panels(factor.detach())][
-        :MOST_PANELS
-    ]
+        return Page(title, ["No step has a hidden variable."])
+    every = (panel for factor in marginals.values() for panel in _panels(factor.detach()))
+    panels = list(itertools.islice(every, MOST_PANELS))
     notes = diagnostics(posterior)
     if len(panels) < sum(f.variables[0].dim or f.variables[0].size for f in marginals.values()):
         notes.append("Some curves are left out; .to_pandas() has all.")
     return Page(title, [Chart("step", panels), *notes])
 
 
-def _is_cheap(solution: Solution) -> bool:
+def _is_cheap(solution: Solution, exact: bool) -> bool:
     """Say whether the marginals of every step take under a second."""
     template, variables = solution.template, solution.template.slice.shown
     nodes = int(solution.bounds[-1]) * len(variables)
-    if type(solution) is not Solution:  # an approximation, or another library's arrays
-        return nodes <= 1e5
+    if type(solution) is not Solution:  # JAX and PyTorch would compile or record the down pass
+        return not exact and nodes <= 1e5
     if not solution.repeats:
         return nodes <= effort.MOST_NODES
     states = math.prod(variable.size or 1 for variable in template.interface)
@@ -84,7 +84,7 @@ def _step(posterior: StepPosterior, focus: Focus) -> Page:
     template, cases = posterior._template, posterior._window[0]
     model, title = template.slice, "StepPosterior"
     look_up(focus.names, model.number)
-    if not (focus.patient or _is_cheap(posterior.solution)):
+    if not (focus.patient or _is_cheap(posterior.solution, posterior.exact)):
         return Page(title, [effort.NOT_YET])
     values, diagram = by_variable(model, cases.states, cases.values), Diagram({}, [])
     for name in focus.names or list(model.number)[: None if focus.whole else graphs.PIECE]:
@@ -96,4 +96,7 @@ def _step(posterior: StepPosterior, focus: Focus) -> Page:
             diagram.nodes[name] = filled(node_of(variable), marginal, True)
     arcs = [(p, name) for name in model.number for p in template.dbn.parents(name) if p == base(p)]
     diagram = Diagram(diagram.nodes, arcs).only(diagram.nodes)
-    return Page(verdict(title, posterior, total_of(lambda: posterior.log_evidence)), [diagram])
+    cut = not focus.names and len(diagram.nodes) < len(model.shown)
+    notes = [f"Only the first {len(diagram.nodes)} variables are shown."] * cut
+    title = verdict(title, posterior, total_of(lambda: posterior.log_evidence))
+    return Page(title, [diagram, *notes])
