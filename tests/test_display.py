@@ -159,7 +159,7 @@ def test_every_family_of_cpd_shows_its_parameters():
     for i, (cpd, parents, expected) in enumerate(cases):
         parse(cpd)
         net.add(f"N{i}", cpd, parents)
-        parse(net.cpds[f"N{i}"])
+        assert expected in texts(net.cpds[f"N{i}"])
         assert expected in texts(net.view(f"N{i}"))
 
 
