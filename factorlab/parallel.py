@@ -1,7 +1,7 @@
 """Run independent jobs here, or on a Dask cluster."""
 
 import contextvars
-import functools
+import pickle
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -68,14 +68,14 @@ class Partitions:
             raw = client.compute(parts.to_delayed())
         else:
             raw = [send(client, part) for part in parts]
-        self._futures = [client.submit(_call, shared, part, i) for i, part in enumerate(raw)]
+        self._futures = [client.submit(_keep, shared, part, i) for i, part in enumerate(raw)]
 
     def __len__(self) -> int:
         return len(self._futures)
 
     def fetch(self, number: int) -> Any:
         """Bring one part here."""
-        return self._futures[number].result()
+        return self._futures[number].result().value
 
     def map(self, function: Callable[[Any, Any], Result], items: Sequence[Any]) -> list[Result]:
         """Return ``function(part, item)`` for each part, in order."""
@@ -87,7 +87,7 @@ class Partitions:
             for queue in queues:
                 last = None
                 for i in queue:
-                    arguments = last, shared, self._futures[i], items[i]
+                    arguments = last, shared, self._futures[i], _Parcel(items[i])
                     tasks[i] = last = client.submit(_after, *arguments, pure=False, **place)
         return gather(client, [tasks[i] for i in range(len(tasks))])
 
@@ -123,9 +123,8 @@ def send(client: Any, value: Any, **place: Any) -> Any:
     check_client(client)
     import dask
 
-    # Dask would search a bare container for tasks and keys.
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
-        return client.submit(functools.partial(_same, value), pure=False, **place)
+        return client.submit(_same, _Parcel(value), pure=False, **place)
 
 
 def gather(client: Any, futures: list[Any]) -> list[Any]:
@@ -143,15 +142,45 @@ def check_client(client: Any) -> None:
         raise ModelError(f"client must be a dask.distributed.Client, not {type(client).__name__}")
 
 
+class _Parcel:
+    """A value that travels as one pickle.
+
+    Dask would search a bare container for tasks, and rebuild its arrays inside a network buffer,
+    read-only or off their alignment. Numba compiles again for each such kind of array.
+    """
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle  # type: ignore[import-untyped]
+
+        return _unpickled, (cloudpickle.dumps(self.value, protocol=4),)
+
+    def __sizeof__(self) -> int:
+        from dask.sizeof import sizeof
+
+        return int(sizeof(self.value))
+
+
+def _unpickled(payload: bytes) -> _Parcel:
+    return _Parcel(pickle.loads(payload))
+
+
 def _same(value: Any) -> Any:
     return value
 
 
-def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+def _call(*parcels: Any) -> Any:
+    function, *arguments = [x.value if isinstance(x, _Parcel) else x for x in parcels]
     context = contextvars.copy_context()
     context.run(jit.one_thread.set, True)  # the cluster has the other cores
     return context.run(function, *arguments)
 
 
-def _after(_: Any, function: Callable[..., Any], *arguments: Any) -> Any:
-    return _call(function, *arguments)
+def _keep(*parcels: Any) -> _Parcel:
+    return _Parcel(_call(*parcels))
+
+
+def _after(_: Any, *parcels: Any) -> Any:
+    return _call(*parcels)

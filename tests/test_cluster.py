@@ -51,6 +51,8 @@ def data(net):
 def test_spread_keeps_order_leaves_items_alone_and_raises(client):
     items = [(len, "abc"), {"x": [1]}, 3, 3]
     assert spread(lambda item: [item], items, client) == [[item] for item in items]
+    table = np.ones(100_001)  # Numba would compile again for other flags
+    assert all(spread(lambda x: x[1].flags.behaved, [(b"a" * n, table) for n in (1, 2)], client))
     assert os.getpid() not in spread(lambda _: os.getpid(), range(4), client)
     with pytest.raises(ZeroDivisionError):
         spread(lambda x: 1 / x, [1, 0], client)
