@@ -116,7 +116,7 @@ def test_projections_are_near_the_exact_answer_on_coupled_chains(engine):
 
 
 def test_a_densely_coupled_network_needs_the_factored_frontier():
-    dbn, rng, n = fl.DBN(), np.random.default_rng(0), 100
+    dbn, rng, n = fl.DBN(), np.random.default_rng(0), 60
     for i in range(n):
         parents = [prev(f"X{j}") for j in rng.choice(n, 4, replace=False)]
         table = fl.Tabular(rng.dirichlet([1, 1], [2] * 4)) if i else fl.NoisyOr([0.5] * 4)
@@ -498,11 +498,10 @@ def test_a_switching_system_is_fitted():
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_an_iteration_of_em_is_the_exact_one_on_an_hmm(engine):
-    dbn = fl.zoo.hmm(2, seed=1)
+    tables = {"start": [0.4, 0.6], "transition": [[0.8, 0.2], [0.3, 0.7]]}
+    dbn = fl.zoo.hmm(2, emission=fl.Gaussian([0, 2], [1, 1]), **tables)
     sequences = [dbn.sample(n, seed=n)[["obs"]] for n in (20, 9)]
-    found, wanted = (
-        fl.fit(dbn, sequences, max_iter=1, engine=x, seed=0).model for x in (engine, None)
-    )
+    found, wanted = (fl.fit(dbn, sequences, max_iter=1, engine=x).model for x in (engine, None))
     atol = 0.03 if engine is particles else 1e-9
     np.testing.assert_allclose(found.cpds["state"].table, wanted.cpds["state"].table, atol=atol)
     np.testing.assert_allclose(found.cpds["obs"].mean, wanted.cpds["obs"].mean, atol=atol)

@@ -161,11 +161,8 @@ class _Slices:
     """All steps with one kind of slice."""
 
     def __init__(self, owner: Projection, kind: int) -> None:
-        self._split, self._messages, self._rows = (
-            owner.split,
-            owner.messages,
-            owner.chunk.rows[kind],
-        )
+        self._split, self._messages = owner.split, owner.messages
+        self._rows = owner.chunk.rows[kind]
         engine, cases = owner.split.engine(kind, False), owner.chunk.cases(kind)
         try:
             self._solved = solved = Conditioned(
@@ -179,25 +176,29 @@ class _Slices:
         self._tables = SliceTables(owner.split, solved.inner.snapshot, solved.cases)
         factors = [factor for factor in self._tables.factors if factor.variables]
         scalars = [factor.values for factor in self._tables.factors if not factor.variables]
-        self._offsets = sum(scalars, np.zeros(len(self._rows)))
+        self._scalars = sum(scalars, np.zeros(len(self._rows)))
         inputs = sorted(range(len(factors)), key=lambda i: factors[i].batch_shape)
         fixed = [factors[i].values for i in inputs if not factors[i].batch_shape]
         given = [factors[i].values.reshape(len(self._rows), -1) for i in inputs[len(fixed) :]]
         self._constants = _widen(np.concatenate([[0.0], *fixed], axis=None)[None])[:, 0]
         self._given = _widen(np.hstack([np.empty((len(self._rows), 0)), *given]))
+        self._beliefs: dict[int, tuple[dict[Scope, slice], Array]] = {}
+        self._wire(owner, kind, [factors[i].variables for i in inputs], np.argsort(inputs).tolist())
 
+    def _wire(
+        self, owner: Projection, kind: int, scopes: list[tuple[Variable, ...]], order: list[int]
+    ) -> None:
+        """Number the variables and find the circuit, or refuse it."""
         after = owner.clusters
         before = [tuple(map(previous, cluster)) for cluster in after]
         self._clusters = {FORWARDS: [] if kind == FIRST else before, BACKWARDS: after}
-        scopes = [factors[i].variables for i in inputs], before, after
-        self._variables = list(collect(v for each in scopes for s in each for v in s).values())
+        self._variables = list(collect(v for s in (*scopes, *before, *after) for v in s).values())
         self._number = {v.name: i for i, v in enumerate(self._variables)}
-        tables, *clusters = (tuple(map(self._scope, each)) for each in scopes)
-        sizes, order = tuple([v.size for v in self._variables]), tuple(np.argsort(inputs).tolist())
-        exact = owner.engine.solves_slices
+        tables, *clusters = (tuple(map(self._scope, each)) for each in (scopes, before, after))
+        sizes, exact = tuple([v.size for v in self._variables]), owner.engine.solves_slices
         advice = "Use smaller clusters, FactoredFrontier or ParticleFilter."
         try:
-            self._wiring = wire(sizes, tables, order, *clusters, kind == FIRST, exact)
+            self._wiring = wire(sizes, tables, tuple(order), *clusters, kind == FIRST, exact)
         except TooLarge as error:
             raise TooLarge(f"one slice is too densely connected. {advice}") from error
         terms, limits = self._wiring.terms, owner.split.limits
@@ -205,7 +206,6 @@ class _Slices:
         limits.require(64 * terms, "the plan of one slice", advice)
         if terms > MOST_TERMS or terms * len(self._rows) > limits.max_flops:
             raise TooLarge(f"each step takes {terms:.2g} multiply-adds, too many. {advice}")
-        self._beliefs: dict[int, tuple[dict[Scope, slice], Array]] = {}
 
     def _scope(self, variables: Iterable[Variable]) -> Scope:
         return tuple([self._number[v.name] for v in variables])
@@ -222,7 +222,7 @@ class _Slices:
             direction or FORWARDS, beliefs, logs,
         )  # fmt: skip
         self._beliefs[level] = self._wiring.places(level), beliefs
-        return np.asarray(logs + self._offsets)
+        return np.asarray(logs + self._scalars)
 
     def joint(self, variables: tuple[Variable, ...]) -> Factor:
         """Return the posterior over `variables` at each step."""
@@ -246,11 +246,8 @@ class _Slices:
             level = SINGLES if len(holder) == 1 else JOINTS
             if level not in self._beliefs:
                 self.run(None, level)
-            (places, beliefs), hidden = (
-                self._beliefs[level],
-                tuple(self._variables[v] for v in holder),
-            )
-            weights = beliefs[:, places[holder]]
+            places, beliefs = self._beliefs[level]
+            weights, hidden = beliefs[:, places[holder]], tuple(self._variables[v] for v in holder)
         else:
             logs = self._tables.contract(hidden, self._message_factors()).reshape(steps, -1)
             weights = np.exp(logs - logs.max(1, keepdims=True, initial=wide.LOWEST))

@@ -92,18 +92,16 @@ class Matching(AssumedDensity[MomentMatching]):
             np.zeros(shape), np.zeros(shape, np.int64), np.zeros((*shape, n + 2, n)),
             np.zeros(shape), np.zeros((0, shape[1], n, 2 * n + 2)),
         )  # fmt: skip
-        forwards = self._pass(False, False, [] if self.smooth else self._now)
+        forwards = self._pass(self._messages, False, [] if self.smooth else self._now)
         for kind, results in forwards.items():
             logs[chunk.steps(kind)] = results.logs
         self._results = {} if self.smooth else {(False, False): forwards}
         return logs
 
-    def _pass(self, backwards: bool, finely: bool, variables: list[Variable]) -> dict[int, Results]:
-        messages, slices = self._messages, list(self._slices.items())
-        if backwards:
-            shape = *messages.logs.shape, *messages.likelihoods.shape[2:]
-            messages = messages._replace(shares=messages.shares.copy(), likelihoods=np.zeros(shape))
-            slices.reverse()
+    def _pass(
+        self, messages: Messages, finely: bool, variables: list[Variable]
+    ) -> dict[int, Results]:
+        slices = sorted(self._slices.items(), reverse=len(messages.likelihoods) > 0)
         rows = self.layout.rows_of(variables)
         return {kind: each.run(messages, finely, rows) for kind, each in slices}
 
@@ -112,8 +110,13 @@ class Matching(AssumedDensity[MomentMatching]):
         finely = any(self._slices[kind].needs_detail(variables) for kind in kinds)
         wide = self.smooth or any(v in self._before for v in variables)
         if (finely, wide) not in self._results:
-            wanted = self._before * wide + self._now
-            self._results[finely, wide] = self._pass(self.smooth, finely, wanted)
+            *forwards, empty = map(np.copy, self._messages)  # another thread may be asking too
+            likelihoods = np.zeros((self.smooth * len(forwards[0]), *empty.shape[1:]))
+            messages, wanted = (
+                Messages._make([*forwards, likelihoods]),
+                self._before * wide + self._now,
+            )
+            self._results[finely, wide] = self._pass(messages, finely, wanted)
         for kind in kinds:
             results = self._results[finely, wide][kind]
             yield self.chunk.steps(kind), self._slices[kind].joint(variables, results, finely)
