@@ -457,6 +457,14 @@ def test_compiled_and_interpreted_kernels_agree(engine):
     assert_same(slow.marginal("state"), fast.marginal("state"))
 
 
+def test_the_exact_engine_names_the_one_to_try():
+    dbn, data = switching()
+    with pytest.raises(fl.ModelError, match="MomentMatching or ParticleFilter"):
+        fl.ForwardBackward(dbn).filter(data)
+    with pytest.raises(fl.TooLarge, match="BoyenKoller, FactoredFrontier or ParticleFilter"):
+        fl.ForwardBackward(fl.zoo.coupled_hmm(50, 2)).filter({"obs0": [1.0]})
+
+
 def test_refusals_name_the_cause():
     dbn, data = switching()
     with pytest.raises(fl.ModelError, match=r"'state' is continuous; use MomentMatching"):

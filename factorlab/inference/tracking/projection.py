@@ -188,7 +188,7 @@ class _Slices:
     def _wire(
         self, owner: Projection, kind: int, scopes: list[tuple[Variable, ...]], order: list[int]
     ) -> None:
-        """Number the variables and find the circuit, or refuse it."""
+        """Find the circuit for tables with these scopes, or refuse it."""
         after = owner.clusters
         before = [tuple(map(previous, cluster)) for cluster in after]
         self._clusters = {FORWARDS: [] if kind == FIRST else before, BACKWARDS: after}
