@@ -38,7 +38,7 @@ def random_diagram(seed, most_strategies=600):
 class Joint:
     """The weight and the total utility of every assignment. Evidence maps names to positions."""
 
-    def __init__(self, diagram, evidence=()):
+    def __init__(self, diagram, evidence=(), soft=()):
         self.diagram, self.evidence = diagram, dict(evidence)
         shape = [variable.size for variable in diagram.variables.values()]
         self.at = dict(zip(diagram.variables, np.indices(shape), strict=True))
@@ -47,6 +47,8 @@ class Joint:
             self.weight *= self.spread(cpd.table, *diagram.parents(name), name)
         for name, state in self.evidence.items():
             self.weight *= self.at[name] == state
+        for name, likelihood in dict(soft).items():
+            self.weight *= self.spread(likelihood, name)
         for name, utility in diagram.utilities.items():
             self.utility += self.spread(utility.values, *diagram.parents(name))
         self.free = [name for name in diagram.decisions if name not in self.evidence]

@@ -117,6 +117,34 @@ def test_adjustment_sets_are_the_minimal_ones_that_give_the_effect(seed):
     assert sorted(map(sorted, found)) == sorted(map(sorted, valid))
 
 
+@pytest.mark.parametrize("nodes", [(0, 1, 2), ((0, 0), (0, 1), (1, 1))])
+def test_a_graph_of_any_nodes(nodes):
+    z, x, y = nodes
+    graph = nx.DiGraph([(z, x), (z, y), (x, y)])
+    assert fl.adjustment_sets(graph, x, y) == fl.adjustment_sets(graph, [x], {y}) == [{z}]
+    assert fl.adjustment_sets(graph, x, y, hidden=z) == []
+
+
+def test_soft_evidence_is_an_observed_child():
+    net, soft = fl.zoo.sprinkler(), {"WetGrass": [0.2, 0.7]}
+    seen = copy.copy(net)
+    seen.add("Seen", fl.Tabular(binary(soft["WetGrass"])), ["WetGrass"])
+    for covary in (False, True):
+        found = fl.sensitivity(net, {"Rain": "yes"}, soft=soft, covary=covary)
+        expected = fl.sensitivity(seen, {"Rain": "yes"}, {"Seen": 1}, covary=covary)
+        for name, slopes in found.derivatives.items():
+            assert_allclose(slopes.values, expected.derivatives[name].values)
+    question = "Rain", {"Sprinkler": "yes"}, {"Sprinkler": "no"}
+    effect = fl.average_effect(net, *question, soft=soft)
+    assert effect["yes"] == approx(fl.average_effect(seen, *question, {"Seen": 1})["yes"])
+
+
+def test_a_step_is_forced_by_its_unrolled_name():
+    dbn = fl.DBN()
+    dbn.add("X", fl.Gaussian(0, 1, [0.5]), [fl.prev("X")], initial=fl.Gaussian(0, 1))
+    assert fl.average_effect(dbn, "X@3", {"X@1": 8.0}, {"X": {1: 0.0}}, steps=4) == approx([2])
+
+
 def test_many_adjustment_sets_and_bad_graphs():
     def back_doors(count):
         graph = nx.DiGraph([("X", "Y")])

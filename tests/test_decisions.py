@@ -6,6 +6,7 @@ import math
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from builders import binary, each_executor
 from decision_oracle import Joint, random_diagram
@@ -27,6 +28,13 @@ def tables(strategy):
 def draw_evidence(diagram, rng):
     names = rng.permutation(list(diagram.variables))[: rng.choice(3, p=[0.5, 0.35, 0.15])]
     return {str(name): int(rng.integers(diagram.variables[name].size)) for name in names}
+
+
+def draw_soft(diagram, rng):
+    sizes = {name: diagram.variables[name].size for name in draw_evidence(diagram, rng)}
+    return {
+        name: rng.choice([0, 0.1, 1, 7], k, p=[0.1, 0.3, 0.3, 0.3]) for name, k in sizes.items()
+    }
 
 
 @pytest.mark.parametrize(
@@ -64,12 +72,14 @@ def test_textbook_answers(executor):
 def test_solve_finds_the_best_of_all_strategies(seed):
     diagram, rng = random_diagram(seed), np.random.default_rng(seed + 1)
     evidence = draw_evidence(diagram, rng)
-    joint, executor = Joint(diagram, evidence), str(rng.choice(["array", "compiled"], p=[0.2, 0.8]))
+    executor = str(rng.choice(["array", "compiled"], p=[0.2, 0.8]))
+    soft = draw_soft(diagram, rng) if seed % 5 == 0 else {}
+    joint = Joint(diagram, evidence, soft)
     if (best := joint.best()) == -math.inf:
         with pytest.raises(fl.ImpossibleEvidence):
-            fl.solve(diagram, evidence, executor=executor)
+            fl.solve(diagram, evidence, soft=soft, executor=executor)
         return
-    solution = fl.solve(diagram, evidence, executor=executor)
+    solution = fl.solve(diagram, evidence, soft=soft, executor=executor)
     assert solution.optimal
     assert solution.expected_utility == approx(best, abs=1e-10)
     assert joint.value(tables(solution)) == approx(best, abs=1e-10)
@@ -77,7 +87,7 @@ def test_solve_finds_the_best_of_all_strategies(seed):
         assert policy.names == (*diagram.parents(name), name)
         assert np.isin(policy.values, (0, 1)).all() and (policy.values.sum(-1) == 1).all()
 
-    local = fl.solve(diagram, evidence, max_search=0, restarts=1, executor=executor)
+    local = fl.solve(diagram, evidence, soft=soft, max_search=0, restarts=1, executor=executor)
     found = tables(local)
     assert local.expected_utility == approx(joint.value(found), abs=1e-10)
     assert not local.optimal or local.expected_utility == approx(best, abs=1e-10)
@@ -96,19 +106,21 @@ def test_any_strategy_has_the_utilities_and_network_of_its_joint(seed):
     for name in diagram.decisions:
         shape = [diagram.variables[v].size for v in (*diagram.parents(name), name)]
         policies[name] = fl.Tabular.random(shape, seed=rng).table
-    joint = Joint(diagram, evidence)
+    soft = draw_soft(diagram, rng)
+    joint = Joint(diagram, evidence, soft)
     if joint.value(policies) == -math.inf:
         with pytest.raises(fl.ImpossibleEvidence):
-            fl.evaluate(diagram, policies, evidence)
+            fl.evaluate(diagram, policies, evidence, soft=soft)
         return
-    strategy = fl.evaluate(diagram, policies, evidence)
+    strategy = fl.evaluate(diagram, policies, evidence, soft=soft)
     assert strategy.expected_utility == approx(joint.value(policies), abs=1e-10)
-    induced = fl.infer(strategy.network, evidence).marginal(list(diagram.variables)).values
+    posterior = fl.JunctionTree(strategy.network).infer(evidence, soft=soft)
+    induced = posterior.marginal(list(diagram.variables)).values
     assert_allclose(induced, joint.weights(policies) / joint.weights(policies).sum(), atol=1e-12)
     for name, found in strategy.action_utilities.items():
         rest = {other: state for other, state in evidence.items() if other != name}
         for cell in np.ndindex(found.values.shape):
-            situation = Joint(diagram, rest)
+            situation = Joint(diagram, rest, soft)
             situation.free.remove(name)
             for variable, state in zip(found.names, cell, strict=True):
                 situation.weight *= situation.at[variable] == state
@@ -270,6 +282,8 @@ def test_continuous_evidence_and_inputs():
     diagram.add_utility("U", [[0, -1], [0, 100]], ["H", "D"])
     diagram.add_utility("V", [0, 1], ["Luck"])
     ill, lucky = 1 / (1 + math.exp(2)), 1 / (1 + math.exp(-1))
+    softly = fl.solve(diagram, {"Season": 0, "Y": 1.0}, soft={"H": [1, math.exp(2)]})
+    assert softly.expected_utility == approx(49.5 + lucky)
     solution = fl.solve(diagram, {"Season": 0, "Y": 1.0})
     assert solution.expected_utility == approx(101 * ill - 1 + lucky)
     assert solution.action_utilities["D"][0] == approx(0.5)
@@ -308,10 +322,49 @@ def test_every_form_of_a_policy():
     result, drill = diagram.variables["Result"], diagram.variables["Drill"]
     table = np.array([[1, 0], [0, 1], [0, 1], [0, 1]])
     forms = [lambda _, seen: "no" if seen == "diffuse" else "yes", [table, table]]
-    for form in [*forms, fl.Factor([drill, result], table.T)]:
+    plan = {key: forms[0](*key) for key in itertools.product(["yes", "no"], result.states)}
+    forms += [
+        plan,
+        pd.Series(plan),
+        fl.Tabular([table, table]),
+        fl.Factor([drill, result], table.T),
+    ]
+    for form in forms:
         assert fl.evaluate(diagram, {"Test": "yes", "Drill": form}).expected_utility == approx(22.5)
     assert fl.evaluate(diagram, fl.solve(diagram)).expected_utility == approx(22.5)
     assert fl.evaluate(diagram, {"Test": [0.5, 0.5], "Drill": "yes"}).expected_utility == approx(15)
+
+
+def test_a_labelled_utility_goes_by_label():
+    payoff = oil_wildcatter().utilities["Payoff"]
+    frame = pd.DataFrame({"yes": [200, -70, 50], "no": 0}, ["soaking", "dry", "wet"])
+    named = frame.rename_axis(index="Oil", columns="Drill")
+    forms = [frame, named.T, named.T.stack(), frame.stack().to_dict(), lambda *at: frame.loc[at]]
+    for form in [*forms, payoff.transpose("Drill", "Oil")]:
+        diagram = oil_wildcatter()
+        diagram.add_utility("U", form, ["Oil", "Drill"])
+        assert_array_equal(diagram.utilities["U"].values, [[0, -70], [0, 50], [0, 200]])
+    diagram.add_utility("V", payoff)
+    diagram.add_utility("W", pd.Series({"yes": -10, "no": 0}), "Test")
+    assert diagram.parents("V") == ("Oil", "Drill")
+    assert diagram.utilities["W"]["yes"] == -10
+
+
+def test_utilities_at_the_ends_of_the_floats():
+    diagram = fl.InfluenceDiagram()
+    diagram.add_decision("D", 3)
+    diagram.add_utility("U", [-1.7e308, 1.7e308, 1.6e308], ["D"])
+    assert fl.solve(diagram).expected_utility == approx(1.7e308)
+    for _ in range(3):
+        diagram.add_utility(f"V{_}", 1e308)
+        with pytest.raises(fl.Error, match="float64"):
+            fl.solve(diagram)
+
+
+def test_a_search_in_many_batches(monkeypatch):
+    monkeypatch.setattr("factorlab.inference.decisions.updating.BATCH_CELLS", 40)
+    solution = fl.solve(pig_breeding(5))
+    assert solution.expected_utility == approx(Joint(pig_breeding(5)).best(), rel=1e-12)
 
 
 def test_ties_between_chance_variables_survive():
@@ -334,6 +387,12 @@ CLAIRVOYANT = fl.Factor(
     [
         (lambda d: d.add_utility("U", [1, 2], ["Oil"]), r"shape \(3,\)"),
         (lambda d: d.add_utility("U", [1, -math.inf], ["Test"]), "finite"),
+        (lambda d: d.add_utility("U", {"no": 1}, "Test"), "no entry for .'yes'"),
+        (lambda d: d.add_utility("U", {"no": 1}, ["Test", "Oil"]), "keys"),
+        (lambda d: d.add_utility("U", pd.Series([1, 2], ["no", "no"]), "Test"), "two entries"),
+        (lambda d: d.add_utility("U", d.utilities["Cost"], "Drill"), "Drill"),
+        (lambda d: fl.solve(d, soft={"Oil": [0, 0, 0]}), "probability zero"),
+        (lambda d: fl.solve(pig_breeding(30), restarts=10**12), "restarts"),
         (lambda d: d.add_utility("Oil", 1), "already"),
         (lambda d: d.add_decision("Cost", 2), "already"),
         (lambda d: d.add_decision("D", 2, ["Cost"]), "cannot be a parent"),

@@ -5,14 +5,14 @@ from typing import Any
 
 from factorlab.algebra.factor import Factor
 from factorlab.algebra.gaussian.factor import GaussianFactor
-from factorlab.algebra.semirings import SumProduct
+from factorlab.algebra.semirings import LogSumExp, SumProduct
 from factorlab.algebra.variable import Variable
 from factorlab.errors import ImpossibleEvidence
 from factorlab.inference.exact import VariableElimination
 from factorlab.inference.hybrid import Conditioned
 from factorlab.inference.hybrid_beliefs import reduce
 from factorlab.inference.results import impossible
-from factorlab.models.evidence import Evidence, encode_evidence
+from factorlab.models.evidence import Evidence, Soft, add_soft, encode_evidence
 from factorlab.models.model import Node
 from factorlab.models.snapshot import Snapshot
 from factorlab.models.summing import log_factors
@@ -27,12 +27,21 @@ class Case:
     model : Snapshot
         The numbered variables, without their factors.
     cases : Cases
+        Without the soft evidence.
     labels : dict of str to label
         The states of the observed discrete variables.
+    likelihoods : list of Factor
+        The soft evidence, without observed axes.
+    seen : frozenset of int
+        The variables with any evidence: whole, on some components, or soft.
     """
 
     def __init__(
-        self, nodes: Sequence[Node], evidence: Evidence | None, free: Collection[str] = ()
+        self,
+        nodes: Sequence[Node],
+        evidence: Evidence | None,
+        soft: Soft | None = None,
+        free: Collection[str] = (),
     ) -> None:
         self.nodes = nodes
         self.model = model = Snapshot([node.child for node in nodes], [], nodes)
@@ -43,6 +52,14 @@ class Case:
             for v in self.cases.observed
             if (variable := model.variables[v]).discrete
         }
+        self._with_soft = cases = add_soft(model, self.cases, soft)
+        self.seen = cases.observed.union(cases.partly, cases.weighted)
+        self.likelihoods: list[Factor] = []
+        if given := cases.likelihoods:
+            for v, start, stop in zip(cases.weighted, given.starts, given.starts[1:], strict=False):
+                semiring = LogSumExp if given.in_logs else SumProduct
+                factor = Factor([model.variables[v]], given.cells[start:stop, 0], semiring)
+                self.likelihoods.append(self.condition(factor.to(SumProduct)))
 
     def condition(self, factor: Factor) -> Factor:
         """Drop the observed axes of a table."""
@@ -76,4 +93,4 @@ class Case:
 
     def impossible(self) -> ImpossibleEvidence:
         """Make the error for evidence of probability zero."""
-        return impossible(self.model, self.cases)
+        return impossible(self.model, self._with_soft)

@@ -1,17 +1,18 @@
 """The effects of interventions, and the variables to adjust for to find them without one."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from factorlab.algebra.factor import Factor, as_names, wrap
-from factorlab.algebra.variable import look_up
+from factorlab.algebra.factor import Factor, wrap
+from factorlab.algebra.variable import Variable, look_up, unknown_variable
 from factorlab.aliases import Array
 from factorlab.errors import EvidenceError, ModelError, TooLarge
 from factorlab.inference.exact import VariableElimination
 from factorlab.models.bayes_net import BayesNet
 from factorlab.models.dbn import DBN
-from factorlab.models.evidence import Evidence, check_count
+from factorlab.models.evidence import Evidence, Soft, check_count
 from factorlab.models.model import Names
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ def average_effect(
     versus: Mapping[str, Any],
     evidence: Evidence | None = None,
     *,
+    soft: Soft | None = None,
     steps: int | None = None,
 ) -> Factor | Array:
     """Compare an outcome under two interventions: its mean under `do`, less that under `versus`.
@@ -39,6 +41,7 @@ def average_effect(
         As for the model's ``do``. An empty one leaves the model alone.
     evidence : mapping of name to label or value, optional
         What is seen after either intervention. The effect is then that within such cases.
+    soft : mapping of name to likelihoods, optional
     steps : int, optional
         The length of a DBN. The outcome and the evidence name unrolled variables, such as ``Y@3``.
 
@@ -64,7 +67,8 @@ def average_effect(
             f"average_effect needs a BayesNet, or a DBN and steps=, not {model!r} and steps={steps}"
         )
     (variable,) = look_up([outcome], worlds[0].variables)
-    first, second = (VariableElimination(net).infer(evidence).marginal(outcome) for net in worlds)
+    posteriors = (VariableElimination(net).infer(evidence, soft=soft) for net in worlds)
+    first, second = (posterior.marginal(outcome) for posterior in posteriors)
     if variable.discrete:
         return wrap((variable,), first.values - second.values)
     return first.mean - second.mean
@@ -113,12 +117,15 @@ def adjustment_sets(
 
     graph = model.graph if isinstance(model, BayesNet) else model
     if not isinstance(graph, nx.DiGraph) or not nx.is_directed_acyclic_graph(graph):
-        raise ModelError(f"adjustment_sets needs a BayesNet or an acyclic DiGraph, not {model}")
+        raise ModelError(f"adjustment_sets needs a BayesNet or an acyclic DiGraph, not {model!r}")
     if first is not None:
         check_count(first, "first", 1)
     place = {name: i for i, name in enumerate(graph)}
-    causes, effects, unseen = (as_names([names]) for names in (treatment, outcome, hidden))
-    look_up(causes + effects + unseen, place)
+    causes, effects, unseen = (_nodes(graph, names) for names in (treatment, outcome, hidden))
+    if absent := [node for node in causes + effects + unseen if node not in graph]:
+        raise unknown_variable(absent[0], place)
+    if twice := [node for node, n in Counter(causes + effects + unseen).items() if n > 1]:
+        raise EvidenceError(f"{twice[0]!r} is named more than once")
     if not causes or not effects:
         raise EvidenceError("name at least one treatment and one outcome")
 
@@ -138,6 +145,12 @@ def adjustment_sets(
     if first is None and len(found) > MOST_SETS:
         raise TooLarge(f"there are over {MOST_SETS:,} minimal sets; ask for some with first=")
     return sorted(map(set, found), key=lambda z: (len(z), sorted(map(place.__getitem__, z))))
+
+
+def _nodes(graph: "nx.DiGraph[str]", names: Any) -> list[str]:
+    """List one node or several. Those of a graph need not be strings: a tuple may be one."""
+    several = names not in graph and isinstance(names, Iterable) and not isinstance(names, str)
+    return [n.name if isinstance(n, Variable) else n for n in (names if several else [names])]
 
 
 def _separators(

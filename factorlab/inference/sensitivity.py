@@ -19,7 +19,7 @@ from factorlab.errors import EvidenceError, ModelError, listing
 from factorlab.inference.case import Case
 from factorlab.inference.engine import TIE
 from factorlab.models.bayes_net import BayesNet
-from factorlab.models.evidence import Evidence, check_count
+from factorlab.models.evidence import Evidence, Soft, check_count
 from factorlab.models.model import Node
 from factorlab.planning.limits import MAX_FLOPS, Limits, fit
 from factorlab.planning.program import Goal, Request
@@ -100,6 +100,7 @@ def sensitivity(
     model: BayesNet,
     event: Mapping[str, Label],
     evidence: Evidence | None = None,
+    soft: Soft | None = None,
     *,
     covary: bool = True,
     memory_limit: float | None = None,
@@ -113,6 +114,7 @@ def sensitivity(
     model : BayesNet
     event : mapping of name to label
     evidence : mapping of name to label or value, optional
+    soft : mapping of name to likelihoods, optional
     covary : bool, default True
         Whether the rest of an entry's row makes room for it, in proportion, or in equal parts if
         it is all zero. Otherwise the derivative is partial: no other entry moves.
@@ -134,16 +136,16 @@ def sensitivity(
         raise ModelError(f"sensitivity needs a BayesNet, not {type(model).__name__}")
     check_executor(executor)
     limits, nodes = Limits(memory_limit, max_flops), model.nodes()
-    case, question = Case(nodes, evidence), _question(model, event, limits)
+    case, question = Case(nodes, evidence, soft), _question(model, event, limits)
     tables = {node.child.name: table for node in nodes if (table := _table(node)) is not None}
     needed = list(range(len(nodes)))
     if covary:  # rows still sum to one, so only ancestors count
         asked = look_up(question.names[1:], case.model.number)
-        needed = sorted(case.model.ancestors({*asked, *case.cases.observed, *case.cases.partly}))
+        needed = sorted(case.model.ancestors(case.seen.union(asked)))
     watched = [v for v in needed if nodes[v].child.name in tables]
     others = [v for v in needed if nodes[v].child.name not in tables]
     factors = [case.condition(question), *case.tables(others), *case.integrals(needed)]
-    factors += case.tables(watched)
+    factors += case.likelihoods + case.tables(watched)
 
     # Variable 0 is observed: the event fails in the first row, and holds in the second.
     problem = dataclasses.replace(describe(factors, [])[0], observed=frozenset([0]))

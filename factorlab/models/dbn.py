@@ -191,7 +191,8 @@ class DBN(Shown):
         ----------
         interventions : mapping
             From a name to the label or value that it has at every step, or to a mapping from
-            the steps at which it is forced, counted from 0, to its value at each.
+            the steps at which it is forced, counted from 0, to its value at each. With `steps`,
+            an unrolled name such as ``H@3`` also picks one step.
         steps : int, optional
             The length to `unroll` to. Chosen steps need it, as the slices then differ.
 
@@ -201,10 +202,12 @@ class DBN(Shown):
         """
         if not isinstance(interventions, Mapping):
             raise EvidenceError(f"do needs a mapping from names to values, not {interventions!r}")
-        names = as_names(interventions)
-        look_up(names, self.variables)
         always, chosen = {}, {}
-        for name, given in zip(names, interventions.values(), strict=True):
+        for name, given in zip(as_names(interventions), interventions.values(), strict=True):
+            if steps is not None and name not in self.variables and "@" in str(name):
+                chosen[name] = given
+                continue
+            look_up([name], self.variables)
             if not isinstance(given, Mapping):
                 always[name] = given
                 continue

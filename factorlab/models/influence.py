@@ -13,6 +13,7 @@ from factorlab.cpds.tabular import Tabular
 from factorlab.errors import ModelError, listing
 from factorlab.models.bayes_net import BayesNet
 from factorlab.models.model import Names, Node, check_parents
+from factorlab.models.situations import by_situation, is_labelled
 from factorlab.shown import Shown
 
 if TYPE_CHECKING:
@@ -80,23 +81,30 @@ class InfluenceDiagram(Shown):
         Parameters
         ----------
         name : str
-        table : array_like, shape (P...)
-            A finite number, of any sign, for each combination of the parents' states.
+        table : array_like of shape (P...), Factor, function, mapping, Series or DataFrame
+            A finite number, of any sign, for each combination of the parents' states. All but an
+            array go by label, and a `Factor` needs no `parents`.
         parents : list of str
             Discrete chance variables and decisions.
         """
         if not isinstance(name, str) or not name:
             raise ModelError(f"a utility's name must be a non-empty string, not {name!r}")
         names = self._check(name, parents)
-        variables = self._discrete(name, names)
-        values = parameter(table, f"the utility {name!r}")
-        if values.shape != (shape := tuple(variable.size for variable in variables)):
+        if isinstance(table, Factor):
+            names = names or self._check(name, table.names)
+            table = table.transpose(names).to_pandas() if names else table.values
+        variables, what = self._discrete(name, names), f"the utility {name!r}"
+        shape = tuple(variable.size for variable in variables)
+        if is_labelled(table):
+            cells = parameter(by_situation(table, variables, what), what)
+            table = cells.reshape(shape + cells.shape[1:])
+        if (values := parameter(table, what)).shape != shape:
             raise ModelError(
-                f"the utility {name!r} needs the shape {shape}, for the axes "
-                f"({', '.join(names)}), not {values.shape}"
+                f"{what} needs the shape {shape}, for the axes ({', '.join(names)}), "
+                f"not {values.shape}"
             )
         if not (finite := abs(values) < float("inf")).all():
-            raise ModelError(f"the utility {name!r} must be finite, and holds {values[~finite][0]}")
+            raise ModelError(f"{what} must be finite, and holds {values[~finite][0]}")
         self._utilities[name] = wrap(variables, values)
         self._parents[name], self._kinds[name] = names, "utility"
 

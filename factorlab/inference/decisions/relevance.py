@@ -17,7 +17,8 @@ from factorlab.inference.case import Case
 from factorlab.models.influence import InfluenceDiagram
 from factorlab.planning.limits import Limits
 
-KNOWN, SEEN, BELOW, VISITED, UP, DOWN = 1, 2, 4, 8, 16, 32  # a vector seen in part is not known
+# What is seen softly or in part is not known.
+KNOWN, SEEN, BELOW, VISITED, UP, DOWN = 1, 2, 4, 8, 16, 32
 ARC_TIME = 3e-6  # seconds that the interpreted kernel takes for an arc and a decision
 
 
@@ -62,7 +63,7 @@ class Relevance:
         tails = np.array([number[p] for names in parents for p in names], np.int64)
         starts = np.fromiter(itertools.accumulate(map(len, parents), initial=0), np.int64)
         given = np.zeros(len(parents), np.int64)
-        for v in observed | case.cases.partly:
+        for v in case.seen:
             given[v] = SEEN | KNOWN * (v in observed)
 
         pairs = len(decisions) * (3 * len(decisions) + len(diagram.utilities))

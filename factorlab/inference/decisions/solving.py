@@ -12,9 +12,10 @@ from factorlab.cpds.base import CPD
 from factorlab.cpds.tabular import Tabular
 from factorlab.errors import ModelError, TooLarge
 from factorlab.inference.decisions.relevance import Relevance
-from factorlab.inference.decisions.strategy import Setting, Strategy, check_diagram
+from factorlab.inference.decisions.setting import Setting, check_diagram
+from factorlab.inference.decisions.strategy import Strategy
 from factorlab.inference.decisions.updating import Updater, update_all
-from factorlab.models.evidence import Evidence, check_count
+from factorlab.models.evidence import Evidence, Soft, check_count
 from factorlab.models.influence import InfluenceDiagram
 from factorlab.models.model import Names
 from factorlab.planning.limits import MAX_FLOPS, Limits
@@ -24,6 +25,7 @@ from factorlab.planning.limits import MAX_FLOPS, Limits
 def solve(
     diagram: InfluenceDiagram,
     evidence: Evidence | None = None,
+    soft: Soft | None = None,
     *,
     max_search: float = 1e9,
     restarts: int = 8,
@@ -43,6 +45,7 @@ def solve(
     diagram : InfluenceDiagram
     evidence : mapping of name to label or value, optional
         A decision that is named here has been taken, whatever its parents were.
+    soft : mapping of name to likelihoods, optional
     max_search : float, default 1e9
         The most multiply-adds for exhaustive searches. `math.inf` always gives the optimum.
     restarts : int, default 8
@@ -64,13 +67,13 @@ def solve(
     check_count(restarts, "restarts", 1)
     if not isinstance(max_search, numbers.Real) or not float(max_search) >= 0:
         raise ModelError(f"max_search must be a number of 0 or more, not {max_search!r}")
-    setting = Setting(diagram, evidence, Limits(memory_limit, max_flops), executor)
+    setting = Setting(diagram, evidence, soft, Limits(memory_limit, max_flops), executor)
     relevance = Relevance(diagram, setting.case)
     worth = setting.worth(relevance.needed, relevance.families)
 
     policies, optimal = None if relevance.cyclic else update_all(worth), True
     if policies is None:
-        if setting.evidence:
+        if setting.case.seen:
             setting.weigh(worth, worth.uniform())  # refuse impossible evidence before any search
         policies, optimal = Updater(worth, relevance).solve(max_search, restarts, seed)
 
@@ -89,6 +92,7 @@ def value_of_information(
     evidence: Evidence | None = None,
     *,
     test: Any = None,
+    max_search: float = 1e11,
     **options: Any,
 ) -> float:
     """Return how much the best expected utility rises if decisions get to know more.
@@ -103,6 +107,8 @@ def value_of_information(
     evidence : mapping, optional
     test : CPD, or array_like of shape (P..., results), optional
         The distribution of a test's result given the `variables`, to be known in their place.
+    max_search : float, default 1e11
+        As for `solve`, but larger, as there is no answer without the optimum.
     **options
         As for `solve`.
 
@@ -127,7 +133,7 @@ def value_of_information(
         names = [result]
     values = []
     for model in (tested.informed(decisions, names), diagram):
-        strategy = solve(model, evidence, **options)
+        strategy = solve(model, evidence, max_search=max_search, **options)
         if not strategy.optimal:
             raise TooLarge(
                 "the value of information is a difference of two optima, and the search for one "

@@ -1,82 +1,25 @@
 """A policy for each decision, and what follows from them."""
 
 import copy
-import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from factorlab.algebra.factor import Factor, as_names, wrap
-from factorlab.algebra.semirings import SumProduct
-from factorlab.algebra.solver import ExecutorName, check_executor
+from factorlab.algebra.factor import Factor, wrap
 from factorlab.algebra.variable import Variable, look_up
-from factorlab.aliases import Array
-from factorlab.cpds.tabular import Tabular
-from factorlab.errors import EvidenceError, ModelError, listing
-from factorlab.inference.case import Case
-from factorlab.inference.decisions.proportion import in_proportion
-from factorlab.inference.decisions.worth import ALL_PARTS, Worth
+from factorlab.errors import listing
+from factorlab.inference.decisions.setting import Setting
+from factorlab.inference.decisions.worth import ALL_PARTS, in_proportion
 from factorlab.models.bayes_net import BayesNet
-from factorlab.models.evidence import Evidence
 from factorlab.models.influence import InfluenceDiagram
-from factorlab.planning.limits import MAX_FLOPS, Limits, require_axes
+from factorlab.planning.limits import require_axes
 from factorlab.shown import Shown
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-def check_diagram(diagram: object) -> None:
-    """Refuse what is not an `InfluenceDiagram`."""
-    if not isinstance(diagram, InfluenceDiagram):
-        raise ModelError(f"expected an InfluenceDiagram, not {type(diagram).__name__}")
-
-
-class Setting:
-    """A diagram as it is now, with its evidence and the limits on working with it."""
-
-    def __init__(
-        self,
-        diagram: InfluenceDiagram,
-        evidence: Evidence | None,
-        limits: Limits,
-        executor: ExecutorName,
-    ) -> None:
-        check_diagram(diagram)
-        check_executor(executor)
-        self.diagram, self.limits, self.executor = copy.copy(diagram), limits, executor
-        self.case = Case(diagram.nodes(), evidence, diagram.decisions)
-        self.evidence = copy.deepcopy(dict(evidence.items())) if evidence is not None else {}
-
-    def worth(self, needed: Sequence[int], families: Sequence[tuple[Variable, ...]]) -> Worth:
-        """Plan for the chance variables that are `needed`, and policies over `families`."""
-        case = self.case
-        tables = case.tables(needed) + case.integrals(needed)
-        utilities = list(map(case.condition, self.diagram.utilities.values()))
-        return Worth(tables, utilities, families, self.limits, self.executor)
-
-    def follow(self, rules: Mapping[str, Factor]) -> tuple[Worth, Array]:
-        """Plan for given policies, and lay them out as (cells, 1). Taken decisions have none."""
-        case, diagram = self.case, self.diagram
-        tables = [case.condition(rule) for name, rule in rules.items() if name not in case.labels]
-        used = {
-            case.model.number[name]
-            for factor in (*tables, *diagram.utilities.values())
-            for name in factor.names
-        }
-        needed = case.model.ancestors(used.union(case.cases.observed, case.cases.partly))
-        chance = [v for v in sorted(needed) if case.model.shown[v].name not in rules]
-        cells = np.concatenate([[], *(table.values for table in tables)], axis=None)
-        return self.worth(chance, [table.variables for table in tables]), cells[:, None]
-
-    def weigh(self, worth: Worth, policies: Array) -> float:
-        """Return the expected utility of one strategy, and refuse impossible evidence."""
-        if math.isnan(value := worth.expected_utility(policies)):
-            raise self.case.impossible()
-        return value
 
 
 class ByDecision(Mapping[str, Factor]):
@@ -114,7 +57,9 @@ class Strategy(Shown):
         self._setting, self._expected_utility, self._optimal = setting, expected_utility, optimal
         diagram, taken = setting.diagram, setting.case.labels
         self._rules = {
-            name: _constant(diagram.variables[name], taken[name]) if name in taken else rules[name]
+            name: constant_rule(diagram.variables[name], taken[name])
+            if name in taken
+            else rules[name]
             for name in diagram.decisions
         }
 
@@ -192,7 +137,7 @@ class Strategy(Shown):
     def _action_utilities(self, name: str) -> Factor:
         old, policy = self._setting, self.policies[name]
         evidence = {other: given for other, given in old.evidence.items() if other != name}
-        setting = Setting(old.diagram, evidence, old.limits, old.executor)
+        setting = Setting(old.diagram, evidence, old.soft, old.limits, old.executor)
         labels, earlier = setting.case.labels, old.diagram.ancestors(name)
         worth, followed = setting.follow({name: policy, **self._rules} | {name: policy})
         free = [other for other in dict.fromkeys([name, *self._rules]) if other not in labels]
@@ -201,7 +146,7 @@ class Strategy(Shown):
 
         weights = in_proportion(worth.run(policies, ALL_PARTS), 1, worth.starts[1], 3)
         gain, loss, chance = weights[:, :, 0].transpose(1, 2, 0)
-        with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="ignore", over="ignore"):
             on_path, off_path = worth.centre + (gain - loss) / chance
         reached = chance[0].reshape(-1, worth.actions[0]).any(1).repeat(worth.actions[0])
         values = np.full(policy.values.shape, math.nan)
@@ -217,81 +162,6 @@ class Strategy(Shown):
         )
 
 
-def evaluate(
-    diagram: InfluenceDiagram,
-    policies: Mapping[str, Any] | Strategy,
-    evidence: Evidence | None = None,
-    *,
-    memory_limit: float | None = None,
-    max_flops: float = MAX_FLOPS,
-    executor: ExecutorName = "auto",
-) -> Strategy:
-    """Work out what a given strategy is worth.
-
-    Parameters
-    ----------
-    diagram : InfluenceDiagram
-    policies : Strategy, or mapping from each decision to one of these
-        - an action's label, to be taken always;
-        - a function from the parents' labels, in order, to an action;
-        - an array (P..., actions) of probabilities;
-        - a `Factor` of probabilities, over the decision and any of its parents.
-    evidence, memory_limit, max_flops, executor
-        As for `solve`.
-
-    Examples
-    --------
-    >>> from factorlab.zoo.decisions import oil_wildcatter
-    >>> round(evaluate(oil_wildcatter(), {"Test": "no", "Drill": "yes"}).expected_utility, 6)
-    20.0
-    """
-    setting = Setting(diagram, evidence, Limits(memory_limit, max_flops), executor)
-    if isinstance(policies, Strategy):
-        policies = policies.minimal_policies
-    if not isinstance(policies, Mapping):
-        raise ModelError(f"policies must be a mapping by decision, not {type(policies).__name__}")
-    given = {
-        name: label for name, label in setting.case.labels.items() if name in diagram.decisions
-    }
-    given = dict(zip(as_names(policies), policies.values(), strict=True)) | given
-    if unknown := [name for name in given if diagram.kinds.get(name) != "decision"]:
-        raise EvidenceError(
-            f"{listing(unknown)} cannot have a policy: "
-            f"the decisions are {listing(diagram.decisions)}"
-        )
-    if absent := [name for name in diagram.decisions if name not in given]:
-        raise ModelError(f"every decision needs a policy, and there is none for {listing(absent)}")
-    rules = {name: _rule(diagram, name, given[name]) for name in diagram.decisions}
-    return Strategy(setting, rules, setting.weigh(*setting.follow(rules)), optimal=False)
-
-
-def _constant(decision: Variable, label: Any) -> Factor:
+def constant_rule(decision: Variable, label: Any) -> Factor:
+    """Return the policy that always takes one action."""
     return wrap((decision,), 1.0 * (np.arange(decision.size) == decision.index(label)))
-
-
-def _rule(diagram: InfluenceDiagram, name: str, given: Any) -> Factor:
-    """Check a policy in any of its forms, and make it a table."""
-    decision, parents = (
-        diagram.variables[name],
-        [diagram.variables[p] for p in diagram.parents(name)],
-    )
-    if isinstance(given, Factor):
-        if decision not in given.variables or not {*given.variables} <= {*parents, decision}:
-            raise ModelError(
-                f"the policy of {name!r} must be over {decision!r} and any of its parents "
-                f"[{listing(parents)}], not over {listing(given.variables)}"
-            )
-        parents = [v for v in parents if v in given.variables]
-        given = given.to(SumProduct).transpose(parents, decision).values
-    elif callable(given):
-        shape = [v.size for v in (*parents, decision)]
-        Limits().require(32 * min(math.prod(shape), 10**300), f"the policy of {name!r}", "")
-        situations = itertools.product(*(v.states for v in parents))
-        actions = np.array([decision.index(given(*labels)) for labels in situations])
-        given = (actions[:, None] == np.arange(decision.size)).reshape(shape)
-    elif not isinstance(given, list | tuple | np.ndarray) or (
-        isinstance(given, tuple) and given in decision.states
-    ):
-        return _constant(decision, given)
-    table = Tabular(given)
-    return table.factors(table.child(name, parents, decision.states), parents)[0]

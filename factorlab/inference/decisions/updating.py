@@ -4,14 +4,14 @@ import contextlib
 import graphlib
 import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from factorlab.algebra.tables import Results, Scaling, per_table
 from factorlab.aliases import Array, Seed
-from factorlab.inference.decisions.proportion import in_proportion
 from factorlab.inference.decisions.relevance import Relevance
-from factorlab.inference.decisions.worth import ALL_PARTS, Part, Worth
+from factorlab.inference.decisions.worth import ALL_PARTS, Part, Worth, in_proportion
 
 TIE = 1e-12  # relative to the gains and losses that are compared
 TREMBLE = 2.0**-60  # reaches every situation, and is lost in the rounding of every sum
@@ -62,6 +62,7 @@ class Updater:
             if block[0] not in cyclic:
                 self.update(policies, block[0])
                 continue
+            self.worth.require(restarts)
             best = self.exhaust(policies, block, restarts, max_search / len(cyclic))
             if best is None:
                 rng = rng or np.random.default_rng(seed)
@@ -116,22 +117,25 @@ class Updater:
 
     def best(self, policies: Array, block: list[int]) -> Array:
         """Join the first of the best rows in each context into one strategy (cells, 1)."""
-        counted = np.logical_or.reduce(self.relevance.affects[block])
-        apart = self.relevance.contexts[block[0]] > 1
-        results = self.worth.run(policies, ALL_PARTS, counted, outsides=apart)
-        gain, loss = self._means(results, policies, block[0])
-        rows = _among_best(gain, loss).argmax(1)
+        contexts, rows = self.relevance.contexts[block[0]], policies.shape[1]
+        if self.worth.even and contexts == 1 and not self.relevance.steers[block].any():
+            results = self.worth.run(policies, [Part.EXCESS], outsides=False)
+            gain, loss = in_proportion(results, 0, 1, rows).reshape(1, rows), 0.0
+        else:
+            counted = np.logical_or.reduce(self.relevance.affects[block])
+            results = self.worth.run(policies, ALL_PARTS, counted, outsides=contexts > 1)
+            gain, loss = self._means(results, policies, block[0])
+        winners = _among_best(gain, loss).argmax(1)
         joined = policies[:, :1].copy()
         for d in block:
-            options = self.table(policies, d, len(rows))
-            self.table(joined, d, len(rows))[..., 0] = options[np.arange(len(rows)), :, rows]
+            options = self.table(policies, d, contexts)
+            self.table(joined, d, contexts)[..., 0] = options[np.arange(contexts), :, winners]
         return joined
 
     def climb(
         self, start: Array, block: list[int], restarts: int, rng: "np.random.Generator"
     ) -> Array:
         """Update a block, last first, until nothing changes: from `start` and random policies."""
-        self.worth.require(restarts)
         policies = start.repeat(restarts, 1)
         for d in block:
             others = self.table(policies, d)[..., 1:]  # mostly one action, but all can occur
@@ -161,20 +165,20 @@ class Updater:
         if sum(bits[d] for d in tried) > math.log2(allowed):
             return None
 
-        digits = [(d, s) for d in tried for s in range(shapes[d][0] // contexts)]
-        count = math.prod([shapes[d][1] for d, _ in digits])
-        step, best = max(1, BATCH_CELLS // len(start)), start[:, :0]
-        for first in range(0, count, step):
-            codes = np.arange(first, min(first + step, count))
-            policies = start.repeat(len(codes), 1)
-            for d, situation in digits:
-                codes, action = np.divmod(codes, shapes[d][1])
-                table = self.table(policies, d).reshape(contexts, -1, shapes[d][1], len(codes))
-                table[:, situation] = action == np.arange(shapes[d][1])[:, None]
+        cells, best = np.arange(len(start))[:, None], start[:, :0]
+        choices = [
+            choice
+            for d in tried
+            if bits[d]
+            for choice in self.table(cells, d).reshape(contexts, -1, shapes[d][1]).swapaxes(0, 1)
+        ]
+        for policies in _combinations(start.copy(), choices):
             for d in rest:
                 self.update(policies, d)
-            best = self.best(np.hstack([best, policies]), block)
-        return best
+            best = np.hstack([best, self.best(policies, block)])
+            if best.size > BATCH_CELLS:
+                best = self.best(best, block)
+        return self.best(best, block) if best.shape[1] > 1 else best
 
     def _soluble(self, candidates: list[int]) -> list[int]:
         """Take each candidate that closes no cycle of reliance; list them in the order to solve."""
@@ -187,10 +191,23 @@ class Updater:
         return order
 
 
+def _combinations(policies: Array, choices: list[Array]) -> Iterator[Array]:
+    """Yield, in batches, the rows with every action at each of some cells (contexts, actions)."""
+    if not choices:
+        yield policies
+        return
+    actions, step = np.arange(choices[0].shape[1]), max(1, BATCH_CELLS // policies.size)
+    for first in range(0, len(actions), step):
+        taken = actions[first : first + step]
+        copies = np.tile(policies, len(taken))
+        copies[choices[0]] = actions[:, None] == taken.repeat(policies.shape[1])
+        yield from _combinations(copies, choices[1:])
+
+
 def _among_best(gain: Array, loss: Array | float) -> Array:
     """Say which entries along axis 1 may have the highest ``gain - loss``, but for rounding.
 
     A NaN never does.
     """
-    net, slack = gain - loss, TIE / 2 * (gain + loss)
+    net, slack = gain - loss, TIE / 2 * gain + TIE / 2 * loss
     return np.asarray(net + slack >= np.fmax.reduce(net - slack, 1, keepdims=True))

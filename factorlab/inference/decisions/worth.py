@@ -26,7 +26,7 @@ from factorlab.algebra.solver import ExecutorName, Solver
 from factorlab.algebra.tables import Operands, Results, Scaling, Tables
 from factorlab.algebra.variable import Variable
 from factorlab.aliases import STATE, Array, Scope
-from factorlab.inference.decisions.proportion import in_proportion
+from factorlab.errors import RangeError
 from factorlab.planning.limits import Limits, fit
 from factorlab.planning.plan import Plan, Problem
 from factorlab.planning.program import Goal, Program, Request
@@ -36,6 +36,7 @@ PRODUCT = np.array([[[1.0, 0], [0, 1]], [[0, 1], [0, 0]]])  # (p, a) (q, b) = (p
 _AXES = tuple(Variable(name, 1) for name in "abc")  # only mark that a table has no batch axis
 SECOND_PROGRAM = 1e6  # multiply-adds from which a program without the down pass pays
 WORKING_COPIES = 16  # of the policies, in an update
+NOTHING = -1e300  # the exponent of a zero
 EVEN = 1e6  # utilities are even if their whole range is within this factor of the smallest
 
 
@@ -45,7 +46,7 @@ class Part(enum.IntEnum):
     CHANCE = 0  # nothing: the probability itself
     GAIN = 1  # how far each utility is above its centre, the value in its range nearest to zero
     LOSS = 2  # how far below
-    EXCESS = 3  # how far above its lowest value
+    EXCESS = 3  # half of how far above its lowest value, which cannot overflow
 
 
 ALL_PARTS = (Part.GAIN, Part.LOSS, Part.CHANCE)
@@ -107,15 +108,18 @@ class Worth:
         lows, highs = (f.reduceat(values, starts[:-1]) for f in (np.minimum, np.maximum))
         centres = np.minimum(np.maximum(lows, 0.0), highs)
         centred = values - centres.repeat(counts)
-        self.centre = math.fsum(centres.tolist())
+        try:
+            self.centre = math.fsum(centres.tolist())
+        except OverflowError:
+            raise RangeError("the utilities add up beyond float64: scale them down") from None
         smallest = np.abs(centred[centred != 0]).min(initial=math.inf)
-        self.even = bool(((highs - lows) / EVEN).sum() <= smallest)
+        self.even = bool((highs / EVEN - lows / EVEN).sum() <= smallest)
 
         pairs = np.ones((len(values), len(Part), 2))
         pairs[:, Part.CHANCE, 1] = 0.0
         pairs[:, Part.GAIN, 1] = np.maximum(centred, 0.0)
         pairs[:, Part.LOSS, 1] = np.maximum(-centred, 0.0)
-        pairs[:, Part.EXCESS, 1] = values - lows.repeat(counts)
+        pairs[:, Part.EXCESS, 1] = values / 2 - (lows / 2).repeat(counts)
         tables = [wrap(_AXES, pairs[start:stop]) for start, stop in itertools.pairwise(starts)]
         return tables + [wrap(_AXES, PRODUCT)] * (len(tables) - 1)
 
@@ -164,6 +168,27 @@ class Worth:
         results = self.run(policies, ALL_PARTS, outsides=False)
         gain, loss, chance = in_proportion(results, 0, 1, 3).ravel().tolist()
         return self.centre + float(gain - loss) / float(chance) if chance else math.nan
+
+
+def in_proportion(results: Results, output: int, groups: int, parts: int) -> Array:
+    """Return an output as (groups, parts, cells of a group, rows), where rows come part by part.
+
+    Each group and row has a scale of its own, a power of two, that all its parts share: the true
+    ones may lie far beyond float64.
+    """
+    cells = results.cells[results.starts[output] : results.starts[output + 1]]
+    cells = cells.reshape(groups, len(cells) // groups, parts, -1).swapaxes(1, 2)
+    shifts = results.shifts[output].reshape(parts, 1, -1)
+    if results.scaling is not Scaling.POWERS:
+        logs = cells + (shifts - shifts.max(0))
+        with np.errstate(under="ignore"):
+            return np.asarray(np.exp(logs - logs.max((1, 2), keepdims=True, initial=NOTHING)))
+    if parts == 1:
+        return cells
+    fractions, powers = np.frexp(cells)
+    powers = np.where(fractions > 0, powers + shifts, NOTHING)
+    with np.errstate(under="ignore"):
+        return np.asarray(fractions * np.exp2(powers - powers.max((1, 2), keepdims=True)))
 
 
 class _Policies(Tables):
