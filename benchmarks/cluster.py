@@ -56,7 +56,9 @@ def cluster_fit(_):
     hidden = list(net.variables)[::2]
 
     def measure(client):
-        fit, took = _iterations(client, net, _frame(net, hidden, 2_000_000, 4), time.perf_counter, 4)
+        fit, took = _iterations(
+            client, net, _frame(net, hidden, 2_000_000, 4), time.perf_counter, 4
+        )
         return fit.log_likelihood, took
 
     _scaling("An EM update of alarm on 2 million rows, half the variables hidden, in s", measure)
@@ -71,7 +73,9 @@ def cluster_contraction(_):
 
         return total(None), seconds(total, budget=0)
 
-    _scaling("The total of an 8 x 8 grid of 8 states, in slices of 20 MB, with planning, in s", measure)
+    _scaling(
+        "The total of an 8 x 8 grid of 8 states, in slices of 20 MB, with planning, in s", measure
+    )
 
 
 def _received():

@@ -112,7 +112,7 @@ class Reduction:
             cells = min(math.prod([v.size for v in hidden]), 10**300)
             what = f"a mixture over {len(hidden)} hidden discrete variables"
             self.limits.require(
-                8 * cells, what, "Observe more of them, or use LikelihoodWeighting."
+                8 * cells, what, "Observe more of them, or use Gibbs or LikelihoodWeighting."
             )
 
         varying = [*model.varying, *(factor.variables for factor in emitted), *self.neighbours]

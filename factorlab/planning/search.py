@@ -170,7 +170,8 @@ def _refuse() -> Tree:
     raise TooLarge(
         f"every elimination order that was tried needs a table of over "
         f"{format_bytes(8 * 2.0**WIDEST_BITS)}. Observe more variables, or ask "
-        "VariableElimination for fewer: it leaves out what a query does not need."
+        "VariableElimination for fewer: it leaves out what a query does not need. For an "
+        "approximate answer, try BeliefPropagation or Gibbs."
     )
 
 

@@ -111,6 +111,8 @@ def advance(_: Any, pointer: Any, count: Any) -> Any:
 @intrinsic(prefer_literal=True)
 def vector(_: Any, scalar: Any, width: Any) -> Any:
     """Repeat a float `width` times, where `width` is a constant."""
+    if not isinstance(width, types.IntegerLiteral):  # Numba then tries again with the constant
+        return None
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return broadcast(builder, args[0], width.literal_value)

@@ -23,7 +23,7 @@ from factorlab.planning.search import search
 LANES = 128  # cases that are replayed side by side
 WIDEST = 1000  # variables in one step
 INTERPRETED_TIME = 1e-6  # seconds for each unit of `Group.work`, without Numba
-ADVICE = "Observe more of its discrete neighbours, or use LikelihoodWeighting."
+ADVICE = "Observe more of its discrete neighbours, or use Gibbs or LikelihoodWeighting."
 
 
 class Rows(Protocol):
