@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from factorlab.errors import ModelError
 from factorlab.learning.structure.equivalence import Pdag
 from factorlab.learning.structure.graphs import Graph, Parents, arcs_of, members, reach
-from factorlab.learning.structure.local import TABU, climb
+from factorlab.learning.structure.local import climb
 from factorlab.learning.structure.space import Options, Space
 from factorlab.progress import progress
 
@@ -20,7 +20,7 @@ def ges(
     score: str = "bic",
     *,
     start: Any = None,
-    tabu: int = TABU,
+    tabu: int | None = None,
     **options: Unpack[Options],
 ) -> Graph:
     """Add, and then remove, the edge that gains most in any equivalent DAG, until none gains.
@@ -39,7 +39,7 @@ def ges(
     return space.graph(search_classes(space, space.rules.start(start), tabu))
 
 
-def search_classes(space: Space, start: Parents, tabu: int = TABU) -> list[int]:
+def search_classes(space: Space, start: Parents, tabu: int | None = None) -> list[int]:
     """Do the work of `ges`."""
     dag = list(start)
     while True:

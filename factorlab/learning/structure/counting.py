@@ -256,14 +256,8 @@ def _measure(
         if combinations * states * extras <= bit_cells:
             if parts == 0:
                 masks, parts = _split_bits(bits, first, sizes, given)
-                _count_bits(
-                    bits,
-                    masks,
-                    first[child],
-                    0,
-                    totals[: parts * (states + 1)].reshape(-1, states + 1, 1),
-                    1,
-                )
+                whole = totals[: parts * (states + 1)].reshape(-1, states + 1, 1)
+                _count_bits(bits, masks, first[child], 0, whole, 1)
             table = room[: parts * (states + 1) * extras].reshape(-1, states + 1, extras)
             _count_bits(bits, masks, first[child], first[extra], table, extras - 1)
             for at in range(parts * (states + 1)):  # the last state has the rest

@@ -19,8 +19,6 @@ from factorlab.models.evidence import check_count
 from factorlab.parallel import spread
 from factorlab.progress import progress
 
-TABU = 50
-
 
 def k2(
     data: Any,
@@ -64,7 +62,7 @@ def hill_climb(
     score: str = "bic",
     *,
     start: Any = None,
-    tabu: int = TABU,
+    tabu: int | None = None,
     restarts: int = 1,
     seed: Seed = 0,
     client: Any = None,
@@ -78,9 +76,9 @@ def hill_climb(
     score, **options
         As for `Space`.
     start : DAG, optional
-    tabu : int
+    tabu : int, optional
         From a peak, take up to this many further steps in search of a higher one, without
-        changing a pair of variables twice. 0 is plain hill climbing.
+        changing a pair of variables twice. By default two for each variable; 0 is plain climbing.
     restarts : int
         The number of climbs. The later ones start from random changes to the first one's peak.
     seed : int or Generator
@@ -101,8 +99,9 @@ def hill_climb(
     return space.graph(peaks[space.best([space.total(peak) for peak in peaks])])
 
 
-def climb(space: Space, start: Parents, tabu: int = TABU) -> list[int]:
+def climb(space: Space, start: Parents, tabu: int | None = None) -> list[int]:
     """Return a graph that no one move improves."""
+    tabu = 2 * space.size if tabu is None else tabu
     check_count(tabu, "tabu", 0)
     peak = list(start)
     for higher in progress(_ascent(space, start, tabu), "hill climbing"):
