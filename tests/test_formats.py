@@ -172,6 +172,8 @@ def test_genie(read, again):
         ("xml", "position", "<a>" * 300, "line 6: .*nested over"),
         ("xdsl", '<smile version="1.0" id="N', '<!DOCTYPE a SYSTEM "a.dtd"><smile id="&e;', "'e'"),
         ("xdsl", "</nodes>", '</nodes><dynamic numslices="3"/>', "line 16: <dynamic>"),
+        ("xdsl", "Anything", "<a>" * 300, "line 16: .*nested over"),
+        ("xdsl", "</extensions>", "</extensions><dynamic/>", "line 16: <dynamic>"),
         ("xdsl", "noisymax", "noisyadder", "line 7: <noisyadder> 'C'"),
         ("xdsl", "<weights>2 3</weights>", "<expression>U*V</expression>", "line 14: <expression>"),
         ("xdsl", "<parents>U V", "<parents>U D", "line 14: .*unlike 'D'"),

@@ -76,6 +76,9 @@ def write(tmp_path):
         "\n\n" + CSV.replace("\n", "\n\n,,,\n  \n"),
         "Clinic, spring\n\n" + CSV,
         "Pain,,,\n,,,\n" + CSV,
+        "Pain and Visits by Weight\n" + CSV,
+        "Clinic, Leeds, spring, 2024\n" + CSV,
+        "Clinic, Leeds, UK, spring\n\n" + CSV,
         "# a, b, c, d\n" + CSV,
         "".join(f",{line}\n" for line in CSV.splitlines()),
         EUROPEAN,
@@ -84,7 +87,7 @@ def write(tmp_path):
         SPACED,
         "Clinic\n\n" + SPACED.replace("\n", "\n \n"),
     ],
-    ids=range(20),
+    ids=range(23),
 )
 def test_tables_as_they_are_saved(write, text, with_model):
     frame = fl.read_data(write(text), clinic() if with_model else None)
@@ -173,6 +176,9 @@ def test_no_row_is_lost_or_gained_in_silence(write, monkeypatch):
         fl.read_data(write(CSV + "Total,3,,1271\n"))
     with pytest.raises(fl.FormatError, match=r"line 6: .*'#DIV/0!' is no number"):
         fl.read_data(write("X\n0.5\n1.5\n2\n3\n#DIV/0!\n"))
+    numbered = fl.MarkovNet(variables=[fl.Variable("0", 2), fl.Variable("1", 2)])
+    with pytest.raises(fl.FormatError, match=r"line 1: .*give names="):
+        fl.read_data(write("1,1\n0,1\n0,0\n"), numbered)
     with pytest.raises(fl.FormatError, match="leave out names"):
         fl.read_data(write(CSV), names=list(CELLS))
     with pytest.raises(fl.FormatError, match=r"line 3: .*keep_empty"):

@@ -8,7 +8,7 @@ from typing import Any
 from factorlab.algebra.variable import Variable
 from factorlab.cpds.base import describe_row
 from factorlab.errors import FormatError, listing
-from factorlab.io.export import export, quoted
+from factorlab.io.export import export, joined, quoted
 from factorlab.io.network import Family, Network
 from factorlab.io.source import Source
 
@@ -215,13 +215,13 @@ def write(model: Any) -> str:
             f"  type discrete [ {len(labels)} ] {{ {', '.join(labels)} }};\n{note}}}\n"
         )
     for node in nodes:
-        rows = map(", ".join, zip(*[iter(node.words)] * len(node.states), strict=True))
+        rows = joined(node.words, len(node.states), ", ")
         if node.parents:
             heads = map(", ".join, itertools.product(*map(states.__getitem__, node.parents)))
             body = "(" + ";\n  (".join(map(") ".join, zip(heads, rows, strict=True)))
             given = " | " + ", ".join(map(names.__getitem__, node.parents))
         else:
-            body, given = f"table {next(rows)}", ""
+            body, given = f"table {rows[0]}", ""
         parts.append(f"probability ( {names[node.name]}{given} ) {{\n  {body};\n}}\n")
     return "".join(parts)
 

@@ -135,15 +135,11 @@ def spell_all(tables: Sequence[Array]) -> list[list[str]]:
     return [words[start:stop] for start, stop in itertools.pairwise(starts)]
 
 
-def nested(words: list[str], axes: Iterable[tuple[int, str]]) -> str:
-    """Join a table, given each axis' size and what stands between its parts, fastest first."""
-    pattern = [""]  # what follows each word of a part
-    for size, between in axes:
-        pattern[-1] = between
-        pattern *= size
-    pieces = [""] * (2 * len(words) - 1)
-    pieces[::2], pieces[1::2] = words, pattern[:-1]
-    return "".join(pieces)
+def joined(words: list[str], size: int, separator: str = " ") -> list[str]:
+    """Join each `size` words into a row."""
+    if size > 12:  # where slicing is the quicker
+        return [separator.join(words[at : at + size]) for at in range(0, len(words), size)]
+    return list(map(separator.join, zip(*[iter(words)] * size, strict=True)))
 
 
 def quoted(text: str) -> str:

@@ -1,6 +1,7 @@
 """Hugin's NET language, as Hugin, SamIam, aGrUM and bnlearn write it."""
 
 import itertools
+import operator
 import re
 from typing import Any
 
@@ -10,11 +11,10 @@ from factorlab.algebra.variable import Variable
 from factorlab.cpds.base import parent_shape
 from factorlab.cpds.gaussian import Gaussian
 from factorlab.errors import FormatError
-from factorlab.io.export import export, keys_for, nested, quoted
+from factorlab.io.export import export, joined, keys_for, quoted
 from factorlab.io.network import Family, Network, ranges, word_at
 from factorlab.io.source import Locate, Source
 from factorlab.models.model import Node
-from factorlab.planning.limits import MOST_AXES
 
 _LEXEME = re.compile(r'%.*+|"((?:[^"\\]++|\\(?s:.))*+)"?')
 _CLASS = re.compile(r"\s*+class\s++\w++\s*+\{")
@@ -36,7 +36,6 @@ _KEY = re.compile(
     r"|instance|normal|label|position|node_size)\Z)[A-Za-z_]\w*",
     re.ASCII,
 )
-_BETWEEN = [" ", *(")" * depth + "\n    " + "(" * depth for depth in range(1, MOST_AXES + 1))]
 _BESIDE_DATA = {"experience", "fading", "model_nodes", "model_data", "samples_per_interval"}
 
 Attributes = dict[str, tuple[str, int]]  # each one's text and its offset
@@ -211,12 +210,19 @@ def write(model: Any) -> str:
         body = ""
         if node.kind != "decision":
             axes = [sizes[name] for name in (node.name, *node.parents[::-1]) if sizes[name]]
-            data = nested(
-                node.words or _normals(node.node, keys), zip(axes, _BETWEEN, strict=False)
-            )
-            body = f"  data = {'(' * len(axes)}{data}{')' * len(axes)};\n"
+            body = f"  data = {_nested(node.words or _normals(node.node, keys), axes)};\n"
         lines.append(f"potential ({keys[node.name]}{given})\n{{\n{body}}}")
     return "\n".join([*lines, ""])
+
+
+def _nested(words: list[str], axes: list[int]) -> str:
+    """Put a table in parentheses, given the size of each axis, fastest first."""
+    rows, between = joined(words, axes[0] if axes else 1), [""]
+    for depth, size in enumerate(axes[1:], 1):
+        between[-1] = ")" * depth + "\n    " + "(" * depth
+        between *= size
+    between[-1] = ")" * len(axes)
+    return "(" * len(axes) + "".join(map(operator.add, rows, between))
 
 
 def _is_normal(node: Node) -> bool:

@@ -12,17 +12,18 @@ from factorlab.io.source import MOST_DEPTH, Source
 
 DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>'
 
+_TOO_DEEP = f"elements are nested over the limit of {MOST_DEPTH} deep"
 _ENTITY = re.compile(rb"&(?!#|(?:amp|lt|gt|quot|apos);)[^\s&;<]++;")
 
 
 class Element:
-    """An element, with the names of it and its attributes in lower case."""
+    """An element, with its tag in lower case."""
 
     __slots__ = ("attributes", "children", "line", "source", "tag", "text")
 
     def __init__(self, source: Source, tag: str, attributes: dict[str, str], line: int) -> None:
         self.source, self.tag, self.line = source, tag.lower(), line
-        self.attributes = attributes and {key.lower(): text for key, text in attributes.items()}
+        self.attributes = attributes
         self.children: list[Element] = []
         self.text = ""
 
@@ -60,7 +61,8 @@ class Element:
 
     def words(self, tag: str) -> list[str]:
         """Split the text of the child with this tag, if there is one."""
-        return self.one(tag).text.split() if self.all(tag) else []
+        found = self.all(tag)
+        return (found[0] if len(found) == 1 else self.one(tag)).text.split() if found else []
 
 
 def parse(source: Source, root: str, leaves: Collection[str]) -> Element:
@@ -74,13 +76,24 @@ def parse(source: Source, root: str, leaves: Collection[str]) -> Element:
         if stack[-1].tag in leaves:
             stack[-1].only(())
         stack.append(element)
+        if tag == "extensions":  # most of a GeNIe file's elements, and all about drawing
+            parser.StartElementHandler, parser.EndElementHandler = pass_start, pass_end
         texts.clear()
         if len(stack) > MOST_DEPTH:
-            raise element.error(f"elements are nested over the limit of {MOST_DEPTH} deep")
+            raise element.error(_TOO_DEEP)
 
     def end(_: str) -> None:
         stack.pop().text = "".join(texts)
         texts.clear()
+
+    def pass_start(*_: object) -> None:
+        stack.append(stack[-1])
+        if len(stack) > MOST_DEPTH:
+            raise source.error_in(parser.CurrentLineNumber, _TOO_DEEP)
+
+    def pass_end(_: str) -> None:
+        if stack.pop() is not stack[-1]:
+            parser.StartElementHandler, parser.EndElementHandler = start, end
 
     def refuse(name: str, *_: object) -> NoReturn:
         why = f"the XML entity {name!r} is not expanded; write its text in its place"

@@ -25,7 +25,7 @@ MOST_STATES = 1 << 22  # where a file gives only their count
 MOST_DEPTH = 200  # of nested XML elements or JSON values
 
 _CHUNK = 1 << 20
-_LONG = 2000  # characters, from which NumPy's reader beats splitting
+_LONG = 400  # characters, from which NumPy's reader beats splitting
 _FAR_EXPONENT = re.compile(rb"-0*[1-9]\d\d")
 
 

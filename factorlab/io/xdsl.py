@@ -57,7 +57,7 @@ def _key(element: Element) -> str:
 
 
 def _declare(network: Network, element: Element) -> None:
-    states = [_key(state) for state in element.all("state")]
+    states = [state.attributes.get("id", "") for state in element.all("state")]
     if not any(states):
         given = ranges(element.words("intervals")) or element.words("pointvalues")
         states = given if len(given) == len(states) else states
@@ -77,8 +77,10 @@ def _define(network: Network, element: Element, weights: dict[str, float]) -> No
         network.define_node(scope, _deterministic(network, element, scope), at)
     else:
         table = element.one(_PARAMETERS[element.tag][0])
-        with np.errstate(over="ignore", invalid="ignore"):  # the diagram refuses what overflows
-            cells = table.numbers() * weights.get(_key(element), 1.0)
+        cells = table.numbers()
+        if _key(element) in weights:
+            with np.errstate(over="ignore", invalid="ignore"):  # the diagram refuses an overflow
+                cells = cells * weights[_key(element)]
         network.define_table(scope, cells, at, table.word_error)
 
 

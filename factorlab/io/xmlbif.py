@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from factorlab.errors import FormatError
-from factorlab.io.export import export, nested
+from factorlab.io.export import export, joined
 from factorlab.io.markup import DECLARATION, Element, escaped, parse
 from factorlab.io.network import Network
 from factorlab.io.source import Source
@@ -34,7 +34,8 @@ def read(source: Source) -> Any:
 def _declare(network: Network, element: Element) -> None:
     element.only({"name", "type", "outcome", "value", "property"})
     name = element.one("name").text.strip()
-    kind = element.attributes.get("type") or " ".join(element.words("type")) or "nature"
+    kinds = [text for key, text in element.attributes.items() if key.lower() == "type"]
+    kind = " ".join(kinds or element.words("type")) or "nature"
     if kind.lower() not in _KINDS:
         raise element.error(f"{name!r} has the type {kind!r}, which is not supported")
     states = [outcome.text.strip() for outcome in element.all("outcome", "value")]
@@ -76,8 +77,7 @@ def write(model: Any) -> str:
         lines.append(f"<DEFINITION>\n  <FOR>{names[node.name]}</FOR>")
         lines += [f"  <GIVEN>{names[parent]}</GIVEN>" for parent in node.parents]
         if node.words:
-            k = len(node.states) or 1
-            table = nested(node.words, [(k, " "), (len(node.words) // k, "\n    ")])
+            table = "\n    ".join(joined(node.words, len(node.states) or 1))
             lines.append(f"  <TABLE>{table}</TABLE>")
         lines.append("</DEFINITION>")
     return "\n".join([*lines, "</NETWORK>", "</BIF>", ""])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from factorlab.algebra.variable import spelling
 from factorlab.errors import FormatError
-from factorlab.io.tables.cells import NUMBER, unguarded
+from factorlab.io.tables.cells import MISSING, NUMBER, unguarded
 
 SPACES, ALONE = " ", "\x1f"  # any run of blanks; and none, for one column
 
@@ -79,12 +79,9 @@ def _without_header(rows: list[Row], sep: str, names: list[str]) -> Layout:
 def _with_header(rows: list[Row], sep: str, known: set[str]) -> Layout:
     widths = Counter(len(row.cells) for row in rows)
     width = max(widths, key=lambda count: (widths[count], count))
-    named = [_count_named(row, known) for row in rows[:50]] if known else [0]
-    if most := max(named):
-        header = rows[named.index(most)]
-    else:
-        header = next((row for row in rows if _may_be_header(row, width)), rows[0])
-    cells, below = list(map(unguarded, header.cells)), rows[rows.index(header) + 1 :]
+    at = _header_at(rows, width, known)
+    header, below = rows[at], rows[at + 1 :]
+    cells, most = list(map(unguarded, header.cells)), _count_named(header, known)
     counted = len(below) > 1 and all(row.cells[0] == str(i) for i, row in enumerate(below, 1))
     if counted and len(cells) == width - 1:  # R's row names
         cells.insert(0, "")
@@ -93,13 +90,52 @@ def _with_header(rows: list[Row], sep: str, known: set[str]) -> Layout:
     plausible = bool(most) or not (unsplit or looks_like_data(cells))
     # Labels may hold spaces, so those separate only if the rows agree.
     several = len(cells) > 1 and (sep != SPACES or 10 * fitting >= 7 * len(below))
-    evidence = most, plausible, several, fitting, -header.start
+    evidence = (
+        most > 0 and 2 * fitting >= len(below),
+        most,
+        plausible,
+        several,
+        fitting,
+        -header.start,
+    )
     return Layout(sep, cells, header.stop, evidence)
+
+
+def _header_at(rows: list[Row], width: int, known: set[str]) -> int:
+    """Find the header below any titles, by the variables that it names or else by its form."""
+    if _used(rows[0]) >= width > 1 and _numbers(rows[0].cells):  # data, if anything, and no title
+        return 0
+    named = {i: count for i, row in enumerate(rows[:50]) if (count := _count_named(row, known))}
+    if named:
+        off = {i: abs(len(rows[i].cells) - width) for i in named}
+        return max(named, key=lambda i: (off[i] <= 1, named[i], -off[i]))
+    at = next((i for i, row in enumerate(rows) if _may_be_header(row, width)), 0)
+    if width > 1 and at + 2 < len(rows):  # a title may have as many cells as the header
+        first, second = rows[at : at + 2]
+        signs = (first.stop < second.start) + (_used(first) < width or _numbers(first.cells[-1:]))
+        return at + (signs > 0 and _heads(second, rows[at + 2 :], signs > 1))
+    return at
+
+
+def _heads(row: Row, below: list[Row], likely: bool) -> bool:
+    """Say whether a row has words that its columns do not, and is `likely` or well founded."""
+    columns = list(zip(*(other.cells for other in below), strict=False))
+    pairs = zip(row.cells, columns, strict=False)
+    unlike = all(
+        x.strip() not in ("", *MISSING, *under) and not _numbers([x]) for x, under in pairs
+    )
+    repeating = len(below) >= 20 and any(4 * len(set(under)) < len(below) for under in columns)
+    return unlike and (likely or repeating or any(map(_numbers, columns)))
+
+
+def _numbers(cells: Iterable[str]) -> bool:
+    words = list(filter(None, map(str.strip, cells)))
+    return bool(words) and all(map(NUMBER.fullmatch, words))
 
 
 def _count_named(row: Row, known: set[str]) -> int:
     """Count the variables that a row names."""
-    return len(known.intersection(spelling(unguarded(cell)) for cell in row.cells))
+    return len(known and known.intersection(spelling(unguarded(cell)) for cell in row.cells))
 
 
 def _used(row: Row) -> int:
@@ -118,4 +154,4 @@ def looks_like_data(cells: Sequence[str]) -> bool:
     """Say whether a header is all numbers, and not a count of the columns."""
     words = [cell.strip() for cell in cells if cell.strip()]
     counted = any(words == list(map(str, range(i, i + len(words)))) for i in (0, 1))
-    return all(map(NUMBER.fullmatch, words)) and not (counted and len(words) > 2)
+    return _numbers(words) and not (counted and len(words) > 2)
