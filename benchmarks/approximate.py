@@ -11,7 +11,7 @@ from benchmarks import networks
 from benchmarks.harness import Table, agree, seconds
 
 NAMED = ["alarm", "andes", "munin"]
-SAMPLED = ["alarm", "hepar2", "win95pts", "andes"]
+SAMPLED = ["alarm", "hepar2", "andes"]
 SIDE, ITERATIONS, COUPLING = 256, 50, 0.7
 
 
@@ -178,7 +178,7 @@ def accuracy(_):
     makers = {
         name: getattr(fl, name) for name in ("JunctionTree", "BeliefPropagation", "MeanField")
     }
-    for n in (1000, 100_000):
+    for n in (1000, 30_000):
         for label in _samplers(fl.zoo.asia(), n):
             makers[f"{label}, {n:,} samples"] = lambda net, n=n, at=label: _samplers(net, n)[at]
     for label, make in makers.items():

@@ -19,7 +19,7 @@ findings = patient.filter(like="F")
 evidence = findings[(findings == 1) | (rng.random(FINDINGS) < 0.2)].to_dict()
 diseases = [f"D{d}" for d in range(DISEASES)]
 print(findings.sum(), "positive findings, from", [d for d in diseases if patient[d]])
-for engine in (fl.BeliefPropagation(net, damping=0.3), fl.Gibbs(net, samples=2000, seed=0)):
+for engine in (fl.BeliefPropagation(net, damping=0.3), fl.Gibbs(net, samples=1000, seed=0)):
     chances = engine.infer(evidence).to_array(diseases)[:, 1]
     ranked = [f"{diseases[d]} {chances[d]:.2f}" for d in np.argsort(-chances)[:8]]
     print(f"{type(engine).__name__:18}", ", ".join(ranked))
