@@ -56,25 +56,26 @@ def cluster_fit(_):
     hidden = list(net.variables)[::2]
 
     def measure(client):
-        fit, took = _iterations(
-            client, net, _frame(net, hidden, 2_000_000, 4), time.perf_counter, 4
-        )
+        fit, took = _iterations(client, net, _frame(net, hidden, 800_000, 4), time.perf_counter, 3)
         return fit.log_likelihood, took
 
-    _scaling("An EM update of alarm on 2 million rows, half the variables hidden, in s", measure)
+    _scaling("An EM update of alarm on 800,000 rows, half the variables hidden, in s", measure)
 
 
 def cluster_contraction(_):
-    factors, limit = grid(8, 8), 2e7
+    factors, limit = grid(8, 10), 2e7
 
     def measure(client):
-        def total(_):
-            return float(fl.contract(factors, memory_limit=limit, client=client))
+        def total(tables):
+            found.append(float(fl.contract(tables, memory_limit=limit, client=client)))
 
-        return total(None), seconds(total, budget=0)
+        found = []
+        total(grid(7, 10))  # every worker loads its compiled code
+        took = seconds(total, [factors], budget=0)
+        return found[-1], took
 
     _scaling(
-        "The total of an 8 x 8 grid of 8 states, in slices of 20 MB, with planning, in s", measure
+        "The total of an 8 x 8 grid of 10 states, in slices of 20 MB, with planning, in s", measure
     )
 
 

@@ -146,16 +146,17 @@ class _Parcel:
     """A value that travels as one pickle.
 
     Dask would search a bare container for tasks, and rebuild its arrays inside a network buffer,
-    read-only or off their alignment. Numba compiles again for each such kind of array.
+    read-only or off their alignment. Numba compiles again for each such kind of array. A
+    parcel is passed on as it arrived, without the compiled code that its value has since cached.
     """
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    def __init__(self, value: Any, payload: bytes | None = None) -> None:
+        self.value, self._payload = value, payload
 
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle  # type: ignore[import-untyped]
 
-        return _unpickled, (cloudpickle.dumps(self.value, protocol=4),)
+        return _unpickled, (self._payload or cloudpickle.dumps(self.value, protocol=4),)
 
     def __sizeof__(self) -> int:
         from dask.sizeof import sizeof
@@ -164,7 +165,7 @@ class _Parcel:
 
 
 def _unpickled(payload: bytes) -> _Parcel:
-    return _Parcel(pickle.loads(payload))
+    return _Parcel(pickle.loads(payload), payload)
 
 
 def _same(value: Any) -> Any:

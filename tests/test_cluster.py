@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import factorlab as fl
 from factorlab import jit
-from factorlab.parallel import spread
+from factorlab.parallel import send, spread
 from factorlab.semirings import Counting, LogSumExp, MaxProduct, SumProduct
 
 distributed = pytest.importorskip("distributed")
@@ -58,6 +58,13 @@ def test_spread_keeps_order_leaves_items_alone_and_raises(client):
         spread(lambda x: 1 / x, [1, 0], client)
     with pytest.raises(fl.ModelError, match="Client, not str"):
         spread(abs, [1], "scheduler")
+
+
+def test_what_a_function_caches_on_one_worker_does_not_travel_to_the_next(client):
+    first, second = client.nthreads()
+    sent = send(client, [], workers=[first])
+    client.submit(lambda parcel: parcel.value.append(1), sent, workers=[first]).result()
+    assert client.submit(lambda parcel: parcel.value, sent, workers=[second]).result() == []
 
 
 @pytest.mark.parametrize("semiring", [SumProduct, LogSumExp, MaxProduct, Counting])

@@ -12,7 +12,6 @@ from factorlab.algebra.semirings import SumProduct, log
 from factorlab.algebra.tabulating import as_series, as_text
 from factorlab.algebra.variable import Variable, collect, unknown_variable
 from factorlab.aliases import Array, Label
-from factorlab.collector import collector_paused
 from factorlab.errors import EvidenceError, ImpossibleEvidence, ModelError, RangeError
 from factorlab.planning.limits import Limits, require_axes
 from factorlab.shown import Shown
@@ -296,18 +295,6 @@ def wrap(
     factor._variables, factor._values = variables, values
     factor._semiring, factor._logs = semiring, logs
     return factor
-
-
-@collector_paused
-def cut(cells: Array, parts: Iterable[tuple[str, tuple[Variable], slice]]) -> dict[str, Factor]:
-    """Cut a vector into named factors of one variable each: `wrap`, for many at once."""
-    cells.flags.writeable = False
-    factors, new = {}, Factor.__new__
-    for name, variables, where in parts:
-        factors[name] = factor = new(Factor)
-        factor._variables, factor._values = variables, cells[where]
-        factor._semiring, factor._logs = SumProduct, None
-    return factors
 
 
 def from_logs(variables: tuple[Variable, ...], logs: Array, semiring: Semiring) -> Factor:

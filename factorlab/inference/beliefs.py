@@ -1,12 +1,15 @@
 """What an engine has worked out about some cases so far. More is computed when it is asked for."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from factorlab.algebra.factor import Factor, as_names, cut, wrap
-from factorlab.algebra.variable import look_up
+from factorlab.algebra.factor import Factor, as_names, wrap
+from factorlab.algebra.semirings import SumProduct
+from factorlab.algebra.variable import Variable, look_up
 from factorlab.aliases import Array
+from factorlab.collector import collector_paused
 from factorlab.models.evidence import Cases
 
 if TYPE_CHECKING:
@@ -71,3 +74,15 @@ class Beliefs:
     def entropy(self) -> float:
         """Return the entropy of all hidden variables, for one possible case."""
         return self.engine.solve_entropy(self.cases)
+
+
+@collector_paused
+def cut(cells: Array, parts: Iterable[tuple[str, tuple[Variable], slice]]) -> dict[str, Factor]:
+    """Cut a vector into named factors of one variable each: `wrap`, for many at once."""
+    cells.flags.writeable = False
+    factors, new = {}, Factor.__new__
+    for name, variables, where in parts:
+        factors[name] = factor = new(Factor)
+        factor._variables, factor._values = variables, cells[where]
+        factor._semiring, factor._logs = SumProduct, None
+    return factors
