@@ -334,7 +334,7 @@ def lopsided():
     return net
 
 
-@pytest.mark.parametrize("form", ["bif", "bifxml", "net"])  # it misorders XDSL and UAI tables
+@pytest.mark.parametrize("form", ["bif", "bifxml", "net", "xdsl"])
 def test_pyagrum_reads_what_we_write(tmp_path, form):
     with warnings.catch_warnings(action="ignore"):
         gum = pytest.importorskip("pyagrum")
@@ -342,7 +342,8 @@ def test_pyagrum_reads_what_we_write(tmp_path, form):
     theirs = gum.loadBN(path)
     for name, marginal in fl.infer(net).marginals().items():
         assert theirs.variable(name).labels() == tuple(map(str, net.variables[name].states))
-        assert_allclose(gum.getPosterior(theirs, target=name).toarray(), marginal.values, 1e-6)
+        if form != "xdsl" or len(net.parents(name)) < 2:  # there it reverses the parents
+            assert_allclose(gum.getPosterior(theirs, target=name).toarray(), marginal.values, 1e-6)
 
 
 def test_pgmpy_reads_what_we_write(tmp_path):

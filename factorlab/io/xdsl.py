@@ -30,6 +30,10 @@ _PARAMETERS = {
 }
 _COMMON = ["state", "parents", "property", "intervals", "pointvalues"]
 _LEAVES = {"parents", *itertools.chain.from_iterable(_PARAMETERS.values())}
+_LOOK = (
+    '<interior color="ffffff" /><outline color="000000" />'
+    '<font color="000000" name="Arial" size="8" />'
+)
 _KEY = re.compile(r"\S+")
 
 
@@ -161,7 +165,14 @@ def write(model: Any) -> str:
         if note := node.note(keys[node.name]):
             lines.append(f'      <property id="factorlab">{escaped(note)}</property>')
         lines.append(f"    </{tag}>")
-    return "\n".join([*lines, "  </nodes>", "</smile>", ""])
+    lines += ["  </nodes>", "  <extensions>", '    <genie version="1.0" name="Network1">']
+    for place, (name, key) in enumerate(ids.items()):  # aGrUM needs this section
+        x, y = 20 + 150 * (place % 10), 20 + 80 * (place // 10)
+        lines.append(
+            f'      <node id="{key}"><name>{escaped(name)}</name>{_LOOK}'
+            f"<position>{x} {y} {x + 120} {y + 40}</position></node>"
+        )
+    return "\n".join([*lines, "    </genie>", "  </extensions>", "</smile>", ""])
 
 
 def _idle(effect: Array) -> Array:
