@@ -1,6 +1,7 @@
 """Influence diagrams, against pyAgrum's LIMID solver."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -106,14 +107,16 @@ def influence_diagrams(networks):
 
 
 def pig_growth(networks):
-    """Policy updating alone, as the exhaustive search would slow only the short case down."""
-    table = Table("Pig breeding, from 8 starts", "Months", "Milliseconds", "Power of the growth")
+    """The exhaustive search slows only the short case, so the growth is also given without it."""
+    columns = ["Months", "solve", "Power of the growth", "max_search=0", "Power of the growth"]
+    table, first = Table("Pig breeding: milliseconds", *columns), {}
     for months in (10, 30, 100, 300):
-        diagram = pig_breeding(months)
-        time = seconds(lambda d: solve_afresh(d, max_search=0), [diagram], warm=True)
-        if months == 10:
-            first = time
-        table.row(months, 1e3 * time, math.log(time / first, months / 10) if months > 10 else "")
+        row = [months]
+        for column, solve in enumerate([solve_afresh, partial(solve_afresh, max_search=0)]):
+            time = seconds(solve, [pig_breeding(months)], warm=True)
+            growth = time / first.setdefault(column, time)
+            row += [1e3 * time, math.log(growth, months / 10) if months > 10 else ""]
+        table.row(*row)
 
 
 JOBS = [influence_diagrams, pig_growth]

@@ -16,7 +16,6 @@ from factorlab.inference.decisions.worth import ALL_PARTS, Part, Worth, in_propo
 TIE = 1e-12  # relative to the gains and losses that are compared
 TREMBLE = 2.0**-60  # reaches every situation, and is lost in the rounding of every sum
 BATCH_CELLS = 1 << 16  # of the policies that an exhaustive search weighs at once
-CELL_WORK, INSTRUCTION_WORK = 30, 5  # besides the arithmetic of a row, in multiply-adds
 MOST_SWEEPS = 1000
 
 
@@ -155,13 +154,12 @@ class Updater:
 
         Returns None if that takes more than `most` rows, and more than `work` multiply-adds.
         """
-        program, contexts = self.worth.program, self.relevance.contexts[block[0]]
+        contexts = self.relevance.contexts[block[0]]
         shapes = {d: self.table(start, d).shape for d in block}
         bits = {d: shape[0] // contexts * math.log2(shape[1]) for d, shape in shapes.items()}
         rest = self._soluble(sorted(block, key=lambda d: -bits[d]))
         tried = [d for d in block if d not in rest]
-        row = program.layout.flops + CELL_WORK * len(start) + INSTRUCTION_WORK * len(program.code)
-        allowed = min(max(most, work / row / (3 + 2 * len(rest))), 2.0**62)
+        allowed = min(max(most, work / self.worth.row_work / (3 + 2 * len(rest))), 2.0**62)
         if sum(bits[d] for d in tried) > math.log2(allowed):
             return None
 

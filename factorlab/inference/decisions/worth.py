@@ -35,6 +35,7 @@ from factorlab.planning.search import search
 PRODUCT = np.array([[[1.0, 0], [0, 1]], [[0, 1], [0, 0]]])  # (p, a) (q, b) = (p q, p b + a q)
 _AXES = tuple(Variable(name, 1) for name in "abc")  # only mark that a table has no batch axis
 SECOND_PROGRAM = 1e6  # multiply-adds from which a program without the down pass pays
+CELL_WORK, INSTRUCTION_WORK = 30, 5  # besides the arithmetic of a row, in multiply-adds
 WORKING_COPIES = 16  # of the policies, in an update
 NOTHING = -1e300  # the exponent of a zero
 EVEN = 1e6  # utilities are even if their whole range is within this factor of the smallest
@@ -66,7 +67,8 @@ class Worth:
     ----------
     starts, counts, actions : list of int
         Where each policy starts, and where the last ends; its cells; its decision's states.
-    program : Program
+    row_work : float
+        What one row of a down pass costs, in multiply-adds.
     centre : float
         The sum of the utilities' centres.
     even : bool
@@ -98,7 +100,9 @@ class Worth:
         self._constants = constant_tables(tables + self._paired(terms), SumProduct)
         self._switches = slice(len(number), len(number) + len(utilities))
         self._executor, self._solvers = executor, dict[Goal, Solver]()
-        self.program = self._solver(Goal.OUTSIDES).program
+        program = self._solver(Goal.OUTSIDES).program
+        overhead = CELL_WORK * self.starts[-1] + INSTRUCTION_WORK * len(program.code)
+        self.row_work = program.layout.flops + overhead
 
     def _paired(self, utilities: list[Factor]) -> list[Factor]:
         """Return each utility as a table (P..., part, pair), and a `PRODUCT` for each but one."""
@@ -153,10 +157,11 @@ class Worth:
         `outsides`, only the total is sure to be there.
         """
         rows = np.array(parts, STATE).repeat(policies.shape[1])
-        short = not outsides and self.program.layout.flops * len(rows) > SECOND_PROGRAM
+        short = not outsides and self.row_work * len(rows) > SECOND_PROGRAM
         solver = self._solver(Goal.TOTAL if short else Goal.OUTSIDES)
-        states = np.zeros((len(self.program.plan.problem.sizes), len(rows)), STATE)
-        for v in solver.program.plan.sliced:
+        plan = solver.program.plan
+        states = np.zeros((len(plan.problem.sizes), len(rows)), STATE)
+        for v in plan.sliced:
             states[v] = -1
         states[self._switches] = rows if counted is None else counted[:, None] * rows
         states[-1] = rows > 0
