@@ -35,7 +35,9 @@ def by_situation(given: Any, variables: Sequence[Variable], what: str) -> list[A
     for key, entry in given.items():
         keys = (key,) if len(names) == 1 else key
         if not isinstance(keys, tuple) or len(keys) != len(names):
-            raise ModelError(f"{what} needs keys with a label of {listing(names)}, not {key!r}")
+            raise ModelError(
+                f"the keys of {what} must be labels of [{listing(names)}], not {key!r}"
+            )
         labels = tuple([v.states[v.index(label)] for v, label in zip(variables, keys, strict=True)])
         if labels in entries:
             raise ModelError(f"{what} has two entries for {key!r}")
