@@ -82,3 +82,11 @@ def test_a_wrong_engine_is_caught():
 def test_networks_have_the_awkward_traits(trait):
     options = settings(phases=[Phase.generate], max_examples=500)
     assert trait(find(testing.networks(), trait, settings=options))
+
+
+@given(st.data())
+def test_evidence_is_drawn_for_continuous_variables_and_inputs(data):
+    net = fl.zoo.incinerator()
+    net.add("U", fl.Input(2))
+    evidence, soft = data.draw(fl.testing.evidence(net)), data.draw(fl.testing.soft_evidence(net))
+    fl.testing.assert_engines_agree(fl.JunctionTree(net), fl.Enumeration(net), evidence, soft)

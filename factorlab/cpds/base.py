@@ -235,9 +235,14 @@ def draw_rows(table: Array, rows: Array, rng: "np.random.Generator") -> Array:
     """Draw a position from each of the given `rows` of `table` (rows, states) of weights."""
     k = table.shape[-1]
     running = table.cumsum(1)
-    running = (running / running[:, -1:]).ravel()
+    running, uniforms = running / running[:, -1:], rng.random(len(rows))
+    if k <= 6:  # counting the thresholds that were passed takes fewer array calls
+        passed = np.zeros(len(rows), np.int8)
+        for thresholds in running.T[:-1]:
+            passed += (thresholds.take(rows) <= uniforms).view(np.int8)
+        return passed.astype(np.int64)
     start: Array = rows.astype(np.int64) * k
-    uniforms, at = rng.random(len(rows)), start.copy()
+    running, at = running.ravel(), start.copy()
     while k > 1:  # bisect every case's row at once
         at += (running[at + (k // 2 - 1)] <= uniforms) * (k // 2)
         k -= k // 2

@@ -106,7 +106,8 @@ class Tabular(CPD):
         """Draw the child's state positions (n,), given each parent's (n,)."""
         rows = np.zeros(n, np.int64)
         for parent, size in zip(parents, self._table.shape, strict=False):
-            rows = rows * size + parent
+            rows *= size
+            rows += parent
         return draw_rows(self._table.reshape(-1, child.size), rows, rng)
 
     def learner(self, setting: "Setting") -> "Learner[Any]":

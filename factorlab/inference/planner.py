@@ -9,6 +9,7 @@ from factorlab.algebra.gaussian.factor import Gaussian
 from factorlab.algebra.variable import look_up
 from factorlab.errors import EvidenceError, ModelError
 from factorlab.models.model import Model, Names
+from factorlab.models.snapshot import INSTEAD
 from factorlab.planning.limits import MAX_FLOPS, Limits, fit
 from factorlab.planning.plan import Plan
 from factorlab.planning.program import Goal, Request
@@ -47,6 +48,8 @@ def plan(
     TooLarge
         If the limits cannot be met. Set both to ``math.inf`` to see the plan anyway.
     """
+    if (kind := type(model).__name__) in INSTEAD:
+        raise ModelError(f"there is no one plan for a {kind}{INSTEAD[kind]}")
     factors = model.factors() if isinstance(model, Model) else listed(model)
     if any(getattr(factor, "semiring", None) is Gaussian for factor in factors):
         raise ModelError(

@@ -19,6 +19,11 @@ from factorlab.errors import ModelError
 from factorlab.models.model import Model, Node
 from factorlab.planning.plan import Problem
 
+INSTEAD = {
+    "DBN": "; use ForwardBackward, or its unroll(steps)",
+    "InfluenceDiagram": "; use solve, or the network of a strategy",
+}
+
 
 class Snapshot:
     """What an engine keeps of a model. Later changes to the model do not reach it.
@@ -90,7 +95,10 @@ class Snapshot:
         if isinstance(model, Snapshot):
             return model
         if not isinstance(model, Model):
-            raise ModelError(f"expected a BayesNet or a MarkovNet, not {type(model).__name__}")
+            kind = type(model).__name__
+            raise ModelError(
+                f"expected a BayesNet or a MarkovNet, not {kind}{INSTEAD.get(kind, '')}"
+            )
         nodes = model.nodes()
         factors = model.factors() if nodes is None else [f for n in nodes for f in n.factors or ()]
         return cls(model.variables.values(), factors, nodes)

@@ -6,6 +6,7 @@ positions, and models that fall into parts.
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
@@ -14,7 +15,7 @@ from factorlab.algebra.factor import Factor
 from factorlab.algebra.semiring import Semiring
 from factorlab.algebra.semirings import Counting, SumProduct
 from factorlab.algebra.variable import Variable
-from factorlab.aliases import Array, Label
+from factorlab.aliases import Array
 from factorlab.cpds.tabular import Tabular
 from factorlab.models.bayes_net import BayesNet
 from factorlab.models.markov_net import MarkovNet
@@ -29,6 +30,7 @@ _POOL = (
     Variable("E", ["no", "yes"]),
     Variable("F", [2, 0, 3, 1]),
 )
+_VALUES = st.integers(-40, 40).map(lambda eighths: eighths / 8)
 _TIED = st.sampled_from([1.0, 0.0, 2.0, 0.5])
 _ORDINARY = st.floats(0.01, 10.0)
 _EXTREME = st.sampled_from([1e-30, 1e-160, 1e-290, 1e150])
@@ -120,15 +122,20 @@ def markov_networks(
 
 
 @st.composite
-def evidence(draw: st.DrawFn, model: Model) -> dict[str, Label]:
-    """Draw labels for some of a model's variables. Together they may be impossible."""
-    return {v.name: draw(st.sampled_from(v.states)) for v in _some(draw, model)}
+def evidence(draw: st.DrawFn, model: Model) -> dict[str, Any]:
+    """Draw values for a model's inputs and some other variables. They may be impossible."""
+    inputs = [node.child for node in model.nodes() or () if node.cpd.is_input]
+    return {
+        v.name: draw(st.sampled_from(v.states) if v.discrete else _array(_VALUES, [v.dim or 0]))
+        for v in dict.fromkeys([*inputs, *_some(draw, model)])
+    }
 
 
 @st.composite
 def soft_evidence(draw: st.DrawFn, model: Model, extreme: bool = True) -> dict[str, Array]:
-    """Draw likelihoods for up to two of a model's variables."""
-    return {v.name: draw(weights([v.size], extreme)) for v in _some(draw, model)[:2]}
+    """Draw likelihoods for up to two of a model's discrete variables."""
+    chosen = [v for v in _some(draw, model) if v.discrete][:2]
+    return {v.name: draw(weights([v.size], extreme)) for v in chosen}
 
 
 def _some(draw: st.DrawFn, model: Model) -> list[Variable]:
