@@ -93,10 +93,10 @@ class ArrayExecutor(Executor):
             cells -= tops
             return Table(cells, shift + tops.ravel(), low)
         magnitudes = np.abs(cells)
-        powers = np.frexp(magnitudes.max(axes, keepdims=True))[1].clip(-1000)
+        powers = np.maximum(np.frexp(magnitudes.max(axes, keepdims=True))[1], -1000)
         scale = np.ldexp(1.0, -powers)
         cells *= scale
-        lowest = np.where(cells != 0, magnitudes, np.inf).min(axes) * scale.ravel()
+        lowest = magnitudes.min(axes, where=cells != 0, initial=np.inf) * scale.ravel()
         return Table(cells, shift + powers.ravel(), np.minimum(lowest, 1.0))
 
     def _pick(
@@ -165,6 +165,15 @@ def contract(
     sizes: Sequence[int],
 ) -> Array:
     """Contract two tables with a first axis of rows."""
+    label = {v: i for i, v in enumerate({*in_a, *in_b}, 1)}
+    if (
+        (semiring.add, semiring.mul) == (np.add, np.multiply)
+        and a.dtype == b.dtype == float
+        and a.size * b.size <= SMALL
+        and label.keys() >= set(out)
+    ):  # one call in place of a dozen
+        x, y, z = ([0, *map(label.__getitem__, axes)] for axes in (in_a, in_b, out))
+        return np.asarray(np.einsum(a, x, b, y, z))
     product = as_matrices(semiring, _matmul, a, in_a, b, in_b, out, sizes)
     shape = (len(product), *[sizes[v] for v in out])
     return product if product.shape == shape else np.broadcast_to(product, shape).copy()

@@ -133,8 +133,11 @@ class Tables:
             powers = np.where((tops > 1) | (tops < 2.0**-16), np.frexp(tops)[1], 0)
             magnitudes[magnitudes == 0] = np.inf
             lows = np.minimum(np.ldexp(per_table(np.minimum, magnitudes, starts), -powers), 1.0)
-            if powers.any():
-                cells = np.ldexp(cells, -powers.repeat(counts, 0))
+            if len(moved := np.flatnonzero(powers.any(1))):  # often only a few neighbours
+                first, stop = moved[0], moved[-1] + 1
+                magnitudes[:], cells = cells, magnitudes
+                part = cells[starts[first] : starts[stop]]
+                np.ldexp(part, -powers[first:stop].repeat(counts[first:stop], 0), out=part)
             return Operands(cells, powers.astype(float), lows)
 
 

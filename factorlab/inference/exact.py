@@ -1,6 +1,7 @@
 """The exact engines that run on contraction plans."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -165,22 +166,24 @@ class VariableElimination(JunctionTree):
         return totals, np.concatenate([first, *reversed(each)])
 
 
-def infer(model: Model, evidence: Evidence | None = None, soft: Soft | None = None) -> Posterior:
+def infer(
+    model: Model, evidence: Evidence | None = None, soft: Soft | None = None, **options: Any
+) -> Posterior:
     """Condition a model on one case, exactly.
 
-    This is ``JunctionTree(model).infer(evidence, soft)``, or `VariableElimination` for a
-    Bayesian network that is too large for that. For many queries, keep an engine.
+    This is ``JunctionTree(model, **options).infer(evidence, soft)``, or `VariableElimination` for
+    a Bayesian network that is too large for that. For many queries, keep an engine.
 
     Raises
     ------
     EvidenceError, TooLarge
     """
-    engine = JunctionTree(model)
+    engine = JunctionTree(model, **options)
     try:
         return engine.infer(evidence, soft)
     except TooLarge:
         if engine.snapshot.nodes is None:
             raise
-    posterior = VariableElimination(model).infer(evidence, soft)
+    posterior = VariableElimination(model, **options).infer(evidence, soft)
     posterior.log_evidence  # noqa: B018 - refuse now if the evidence alone is too much
     return posterior

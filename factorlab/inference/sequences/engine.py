@@ -13,7 +13,7 @@ from factorlab.algebra.semiring import Semiring
 from factorlab.algebra.semirings import SumProduct
 from factorlab.algebra.solver import ExecutorName, check_executor
 from factorlab.aliases import STATE, Array
-from factorlab.errors import ImpossibleEvidence
+from factorlab.errors import EvidenceError, ImpossibleEvidence
 from factorlab.inference.results import Explanation
 from factorlab.inference.sequences.results import SequenceBatch, SequencePosterior
 from factorlab.inference.sequences.slices import Template
@@ -191,6 +191,8 @@ class ForwardBackward:
     def _solve(
         self, data: Any, soft: Soft | None, log_soft: Soft | None, smooth: bool
     ) -> tuple[Any, Any]:
+        if isinstance(data, list | tuple):
+            raise EvidenceError("give one sequence, as columns by name; smooth_batch takes several")
         model = self._template.slice
         soft, traced = with_logs(model, soft, log_soft), None
         if soft and (data is None or (isinstance(data, dict) and not data)):  # it sets the length
