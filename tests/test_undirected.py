@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import factorlab as fl
+from factorlab.learning import likelihood, reading
 from factorlab.learning.likelihood import Likelihood
 from factorlab.models.fields import steps
 
@@ -82,12 +84,12 @@ def test_gradients_match_finite_differences(seed, lengths, complete):
     crf, data = tagger(rng)[0], sequences(rng, lengths, 0 if complete else 0.3)
     data = [seq | {"H": rng.integers(2, size=len(seq["Y"]))} for seq in data] if complete else data
     weights = rng.random(len(data))
-    likelihood = Likelihood(crf, crf.encode(data), weights)
+    function = Likelihood(crf, [(crf.encode(data), weights)])
     point = [term.parameters for term in crf.terms]
-    value, gradient = likelihood(point)
+    value, gradient = function(point)
     assert value == pytest.approx(weights @ crf.log_prob(data))
     way = [1e-6 * rng.normal(size=part.shape) for part in point]
-    up, down = (likelihood(list(map(step, point, way)))[0] for step in (np.add, np.subtract))
+    up, down = (function(list(map(step, point, way)))[0] for step in (np.add, np.subtract))
     assert sum(map(np.vdot, gradient, way)) == pytest.approx((up - down) / 2, abs=1e-11)
 
 
@@ -185,7 +187,7 @@ def test_the_penalty_balances_the_gradient_and_fixed_parts_stay():
     assert (fitted.features["link"].slopes == crf.features["link"].slopes).all()
     assert fitted.features["move"].weights[0, 2] == -np.inf
     point = [term.parameters for term in fitted.terms]
-    gradient = Likelihood(fitted, fitted.encode(data), np.ones(20))(point)[1]
+    gradient = Likelihood(fitted, [(fitted.encode(data), np.ones(20))])(point)[1]
     assert gradient[0][..., 1:] == pytest.approx(2 * point[0][..., 1:], abs=1e-4)
     assert gradient[4] == pytest.approx(2 * point[4], abs=1e-4)
 
@@ -262,3 +264,56 @@ def test_an_interrupted_fit_keeps_its_last_step(monkeypatch):
     fit = caught.value.fit
     assert fit.log_likelihood > fit.log_likelihoods[0]
     assert fit.log_likelihood == pytest.approx(fl.fit(fit.model, data, max_iter=0).log_likelihood)
+
+
+@pytest.mark.parametrize("kind", ["tables", "rows", "sequences"])
+def test_chunks_that_are_read_again_fit_as_the_whole_does(kind, monkeypatch):
+    rng, reads = np.random.default_rng(0), itertools.count()
+    columns = {name: rng.integers(3, size=60) for name in "YW"} | {"H": rng.integers(2, size=60)}
+    data = pd.DataFrame(columns | {"X[0]": np.arange(60.0), "X[1]": rng.normal(size=60)})
+    data = data.assign(Y=data.Y.mask(rng.random(60) < 0.2), n=np.arange(60) // 20 + 1)
+    chunks = [data[:20], data[:0], data[20:40], data[40:]]
+    features = {"emit": fl.Features("Y", inputs=["W", "X"]), "pair": fl.Features(["Y", "H"])}
+    if kind == "sequences":
+        features["move"], data = fl.Features([fl.prev("Y"), "Y"]), chunks
+    model = ones([Y, H], [Y, W]) if kind == "tables" else fl.CRF([Y, H, W, X], features)
+
+    def source():
+        next(reads)
+        return iter(chunks)
+
+    whole = fl.fit(model, data, fl.L2(1), max_iter=4, weights="n")
+    monkeypatch.setattr(reading, "PART_CELLS", 1)
+    monkeypatch.setattr(likelihood, "KEPT_CELLS", 1)
+    parts = fl.fit(model, source, fl.L2(1), max_iter=4, weights="n")
+    assert next(reads) > 5
+    assert parts.log_likelihoods == pytest.approx(whole.log_likelihoods)
+    assert parts.bic == pytest.approx(whole.bic)
+
+
+def test_memory_does_not_grow_with_the_chunks(monkeypatch):
+    monkeypatch.setattr(reading, "PART_CELLS", 10_000)
+    net, chunk = ones([H, C]), {"H": np.arange(5000) % 2, "C": np.arange(5000) % 3 // 2}
+    peaks = []
+    for count in 3, 3, 30:
+        tracemalloc.start()
+        fit = fl.fit(net, lambda count=count: itertools.repeat(chunk, count))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert fit.n_cases == 150_000
+    assert peaks[2] < 1.5 * peaks[1]
+
+
+def test_an_interrupt_between_restarts_keeps_the_first(monkeypatch):
+    net, data, counts = ones([H, C]), {"C": [0, 0, 1]}, Likelihood.counts
+
+    def once(self, parameters):
+        monkeypatch.setattr(Likelihood, "counts", lambda *_: 1 / 0)
+        return counts(self, parameters)
+
+    monkeypatch.setattr(Likelihood, "counts", once)
+    with pytest.raises(ZeroDivisionError) as caught:
+        fl.fit(net, data, fixed=None, restarts=2, seed=0)
+    assert caught.value.fit.log_likelihood == pytest.approx(np.log(4 / 27))
+    with pytest.raises(fl.ModelError, match="no conjugate prior"):
+        _ = caught.value.fit.posterior

@@ -7,6 +7,7 @@ import numpy as np
 
 from factorlab.algebra.gaussian.scatter import Moments
 from factorlab.aliases import Array
+from factorlab.progress import progress
 
 Objective = Callable[[Array], tuple[float, Array]]  # a point's value and gradient
 
@@ -76,7 +77,7 @@ def climb(
     """
     from scipy.optimize import minimize
 
-    best, values = start, list[float]()
+    best, values, ticks = start, list[float](), progress(range(max_iter), "L-BFGS", max_iter)
 
     def descend(point: Array) -> tuple[float, Array]:
         value, gradient = objective(point)
@@ -91,6 +92,7 @@ def climb(
         nonlocal best
         best = intermediate_result.x.copy()
         values.append(-intermediate_result.fun)
+        next(ticks)
         report()
         if settled():
             raise StopIteration

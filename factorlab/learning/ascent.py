@@ -1,6 +1,6 @@
 """L-BFGS on the weights of a log-linear model, in coordinates with a curvature of about one."""
 
-import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,57 +11,61 @@ from factorlab.cpds.optimise import Frame, climb
 from factorlab.learning.likelihood import Likelihood
 from factorlab.models.fields.features import Term
 from factorlab.models.fields.grounding import Records
-from factorlab.progress import progress
 
 PARTS = ("weights", "slopes")
 EMPTY = 0.02  # the curvature taken for a cell that no case fills, beside an average one
 
 
+def inputs_of(term: Term, records: Records, weights: Array) -> tuple[Moments, Array]:
+    """Return the moments of the continuous inputs, and the counts of the others' states.
+
+    They are means over the scopes, and sums over steps with these `weights`.
+    """
+    model, inputs = records.model, np.unique(term.inputs, axis=0)
+    pooled = np.tile(weights / len(inputs), len(inputs))
+    x, counts = list[Array](), [np.empty(0)]
+    for source, places in zip(term.sources, inputs.T, strict=True):
+        if source.discrete:
+            counts.append(np.bincount(records.states[places].ravel(), pooled, source.size))
+        else:
+            rows = [model.offsets[model.shown[v].name] for v in places]
+            x += list(np.hstack([records.values[at] for at in rows]))
+    return Moments.of(pooled[None], np.reshape(x, (1, len(x), len(pooled)))), np.hstack(counts)
+
+
 class Group:
-    """The `free` parts of one term, for records whose steps have these `weights`."""
+    """The `free` parts of one term, for data with these `inputs_of`."""
 
     def __init__(
-        self, term: Term, free: set[str], ridge: float, records: Records, weights: Array
+        self, term: Term, free: set[str], ridge: float, inputs: tuple[Moments, Array]
     ) -> None:
         self.term, self.free, self.ridge = term, free if term.sources else free - {"slopes"}, ridge
         (sets, count, _), basis = term.parameters.shape, term.features.basis
         # Under uniform outputs, this is the variance of each feature, summed over tied scopes.
         spread = np.full(count, 1 / count) if basis is None else basis.reshape(count, -1).var(1)
         spread *= len(term.scopes) / sets
-        self._curvature, weights = spread * weights.sum(), weights * (spread.mean() or 1.0)
-        self._directions = self._whitened(records, weights) * np.sqrt(weights.sum() + ridge)
+        (moments, counts), scale = inputs, spread.mean() or 1.0
+        self._curvature = spread * moments.weight[0]
+        self._directions = self._whitened(moments * scale, counts * scale + ridge)
+        self._directions *= np.sqrt(moments.weight[0] * scale + ridge)
         self._shape = sets, count, self._directions.shape[0]
         self.size = sets * count * self._directions.shape[0]
 
-    def _whitened(self, records: Records, weights: Array) -> Any:
+    def _whitened(self, moments: Moments, counts: Array) -> Any:
         """Return directions (any, 1 + X): a `Frame` of continuous inputs, and one a state."""
         from scipy import sparse
 
-        model, inputs = records.model, np.unique(self.term.inputs, axis=0)
-        pooled, width = np.tile(weights / len(inputs), len(inputs)), 1
-        x, dense, lone, scales = list[Array](), [0], list[int](), list[float]()
-        for source, places in zip(self.term.sources, inputs.T, strict=True):
-            columns = range(width, width := width + (source.dim or source.size))
-            if not source.discrete:
-                x += list(
-                    np.hstack([records.values[model.offsets[model.shown[v].name]] for v in places])
-                )
-                dense += columns
-            elif "slopes" in self.free:
-                counts = (
-                    np.bincount(records.states[places].ravel(), pooled, source.size) + self.ridge
-                )
-                lone += itertools.compress(columns, counts)
-                scales += list(counts[counts > 0] ** -0.5)
-        moments = Moments.of(pooled[None], np.reshape(x, (1, len(x), len(pooled))))
         found = Frame(moments, self.ridge, *(part in self.free for part in PARTS)).directions[0]
         found = found[found.any(1)]
-        if len(dense) == width:
+        if not len(counts):
             return found
-        unit = sparse.eye_array(width, format="csr")
-        return sparse.vstack(
-            [sparse.csr_array(found) @ unit[dense], unit[lone] * np.c_[scales]], "csr"
-        )
+        sources = self.term.sources
+        widths = [1, *(v.dim or v.size for v in sources)]
+        discrete = np.repeat([False, *(v.discrete for v in sources)], widths)
+        unit = sparse.eye_array(len(discrete), format="csr")
+        used = (counts > 0) & ("slopes" in self.free)
+        lone = unit[discrete][used] * counts[used, None] ** -0.5
+        return sparse.vstack([sparse.csr_array(found) @ unit[~discrete], lone], "csr")
 
     def start(self, afresh: bool, seen: Array, rng: "np.random.Generator") -> Array:
         """Return the start, with noise in the tables that ignore a variable never `seen`."""
@@ -122,12 +126,14 @@ class Ascent:
         self._evaluate(np.zeros(self._bounds[-1]))
         self._keep()
 
-    def run(self, max_iter: int, tol: float) -> None:
-        """Climb from the start."""
-        ticks, origin = progress(range(max_iter), "L-BFGS", max_iter), np.zeros(self._bounds[-1])
-        self.converged = climb(
-            self._evaluate, origin, max_iter, tol, lambda: self._keep(next(ticks))
-        )[1]
+    def run(self, max_iter: int, tol: float, report: Callable[[], Any]) -> None:
+        """Climb from the start, and call `report` after each step."""
+
+        def step() -> None:
+            self._keep()
+            report()
+
+        self.converged = climb(self._evaluate, np.zeros(self._bounds[-1]), max_iter, tol, step)[1]
 
     def _evaluate(self, vector: Array) -> tuple[float, Array]:
         moves = map(Group.move, self._groups, np.split(vector, self._bounds[:-1]), self._steps)
@@ -141,6 +147,6 @@ class Ascent:
         self._last = parameters, value, objective
         return objective, np.concatenate(parts)
 
-    def _keep(self, _: int = 0) -> None:
+    def _keep(self) -> None:
         self.parameters, value, self.objective = self._last
         self.trace.append(value)

@@ -13,12 +13,13 @@ from factorlab.algebra.semirings import LogSumExp
 from factorlab.algebra.variable import look_up
 from factorlab.aliases import Array, Seed
 from factorlab.cpds.base import parameter
+from factorlab.cpds.learner import add
 from factorlab.cpds.penalty import L2
 from factorlab.errors import EvidenceError, ModelError, listing
-from factorlab.learning.ascent import PARTS, Ascent, Group
-from factorlab.learning.encoding import is_table, weigh
+from factorlab.learning.ascent import PARTS, Ascent, Group, inputs_of
 from factorlab.learning.likelihood import Likelihood
-from factorlab.learning.result import Fit
+from factorlab.learning.reading import Reader
+from factorlab.learning.result import Conjugate, Fit
 from factorlab.models.fields.features import Features
 from factorlab.models.fields.grounding import Records
 from factorlab.models.log_linear import CRF
@@ -43,48 +44,62 @@ def fit_undirected(
     init: str = "model",
     restarts: int = 1,
     seed: Seed = None,
+    callback: Callable[[Fit], Any] | None = None,
 ) -> Fit:
     """Fit a `MarkovNet` of tables or a `CRF`; see `factorlab.fit`."""
     if not isinstance(model, MarkovNet):
         raise ModelError(f"there is no way to fit a {type(model).__name__}")
     restore: Callable[[CRF], MarkovNet]
+    fixed = () if fixed is None else fixed
     if isinstance(model, CRF):
         crf, restore = model, lambda fitted: fitted
     else:
         crf, fixed, restore = _as_crf(model, fixed, prior)
-    records, weights = _read(crf, data, weights)
-    if not (n_cases := float(weights @ records.lengths)):
+    frees, ridges, parts = _free(crf, fixed), _ridges(crf, prior), Reader(crf, data, weights)
+    surveys = (_survey(crf, *part) for part in parts)
+    n_cases, seen, inputs = functools.reduce(add, surveys, (0.0, None, None))
+    if not n_cases:
         raise EvidenceError("there are no cases to fit")
-    if not (seen := records.states.max(1) >= 0)[crf.outputs].any():
+    if not seen[crf.outputs].any():
         names = [crf.snapshot.shown[v].name for v in crf.outputs]
         raise EvidenceError(f"the data has no value of any of the outputs, {listing(names)}")
-    likelihood = Likelihood(crf, records, weights)
-    groups = [
-        Group(term, free, ridge, records, weights.repeat(records.lengths))
-        for term, free, ridge in zip(crf.terms, _free(crf, fixed), _ridges(crf, prior), strict=True)
-    ]
-    rng, runs = np.random.default_rng(seed), list[Ascent]()
+    likelihood, groups = Likelihood(crf, parts), list(map(Group, crf.terms, frees, ridges, inputs))
+    rng, runs, size = np.random.default_rng(seed), list[Ascent](), _count(groups)
 
-    def result() -> Fit:
-        best = max(runs, key=lambda run: run.objective)
+    def result(*among: Ascent) -> Fit:
+        best = max(among, key=lambda run: run.objective)
         features = {
             g.term.name: g.term.with_parameters(found) if g.free else g.term.features
             for g, found in zip(groups, best.parameters, strict=True)
         }
         fitted, trace = restore(CRF(crf.variables.values(), features)), parameter(best.trace, "")
-        figures = trace[:-1], best.trace[-1], _count(groups), n_cases
+        figures = trace[:-1], best.trace[-1], size, n_cases
         certain = best.objective > max(-CERTAIN * n_cases, best.trace[0] / 2)
-        return Fit(fitted, best.converged, *figures, notes=(SEPARABLE,) * certain)
+        notes = (SEPARABLE,) * certain
+        return Fit(fitted, best.converged, *figures, notes=notes, _conjugate=_no_posterior)
 
-    for attempt in range(restarts if likelihood.has_gaps else 1):  # else there is one maximum
-        starts = [group.start(init == "data" or attempt > 0, seen, rng) for group in groups]
-        runs.append(Ascent(likelihood, groups, starts))
-        try:
-            runs[-1].run(max_iter, tol)
-        except BaseException as error:
-            vars(error)["fit"] = result()
-            raise
-    return result()
+    try:
+        for attempt in range(restarts if likelihood.has_gaps else 1):  # else there is one maximum
+            starts = [group.start(init == "data" or attempt > 0, seen, rng) for group in groups]
+            runs.append(Ascent(likelihood, groups, starts))
+            runs[-1].run(max_iter, tol, lambda: callback is None or callback(result(runs[-1])))
+    except BaseException as error:
+        if runs:
+            vars(error)["fit"] = result(*runs)
+            error.add_note("The best fit so far is this exception's attribute `fit`.")
+        raise
+    return result(*runs)
+
+
+def _no_posterior() -> Conjugate:
+    raise ModelError("an undirected model has no conjugate prior, and so no exact posterior")
+
+
+def _survey(crf: CRF, records: Records, weights: Array) -> tuple[float, Array, tuple[Any, ...]]:
+    """Return what adds up over parts: the steps, which variables are seen, and the inputs."""
+    steps = weights.repeat(records.lengths)
+    seen = records.states.max(1, initial=-1, where=steps > 0) >= 0
+    return float(steps.sum()), seen, tuple([inputs_of(t, records, steps) for t in crf.terms])
 
 
 def _as_crf(net: MarkovNet, fixed: Any, prior: Any) -> tuple[CRF, list[str], Callable[[CRF], Any]]:
@@ -156,21 +171,6 @@ def _ridges(crf: CRF, prior: Any) -> list[float]:
     if wrong := [item for item in each if not isinstance(item, L2 | None)]:
         raise ModelError(f"the prior of an undirected model is L2(strength), not {wrong[0]!r}")
     return [item.strength if item else 0.0 for item in each] * (len(crf.terms) // len(each))
-
-
-def _read(crf: CRF, data: Any, weights: Any) -> tuple[Records, Array]:
-    """Encode data or all of its chunks, and return each case's weight."""
-    data = data() if callable(data) else data
-    chunks = [data] if is_table(data) or not np.iterable(data) else data
-    tables = [
-        t for chunk in chunks for t in (chunk if isinstance(chunk, list | tuple) else [chunk])
-    ]
-    records = crf.encode(tables[0] if len(tables) == 1 else tables)
-    lengths = records.lengths.tolist() if crf.sequential else [len(records.lengths)]
-    if len(tables) > len(lengths) and isinstance(weights, str):
-        lengths = [len(crf.encode(table).lengths) for table in tables]
-    of_steps = weigh(weights, tables, lengths, crf.sequential)
-    return records, np.append(of_steps, 0.0)[records.starts]
 
 
 def _count(groups: Iterable[Group]) -> int:

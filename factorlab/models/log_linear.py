@@ -82,7 +82,9 @@ class CRF(MarkovNet):
         self.sequential = any(
             t.lags.any() or t.input_lags.any() or t.features.step is not None for t in self.terms
         )
-        if self.inputs or self.sequential:
+        #: Whether the factors depend on a case's inputs or length.
+        self.conditional = bool(self.inputs or self.sequential)
+        if self.conditional:
             self._variables = collect(listed)
             return
         stacks = []
@@ -115,7 +117,7 @@ class CRF(MarkovNet):
             kinds = [(kind.steps, kind.placed) for kind in slices(self.terms, records, first)]
         else:
             case = encode_evidence(self.snapshot, inputs, None)
-            records = self._records(case.states, case.values, np.arange(2), range(1))
+            records = self.records(case.states, case.values, np.arange(2), range(1))
             whole = [Placed(t, np.arange(len(t.scopes)), records, first) for t in self.terms]
             kinds = [(first, whole)]
         tables, stacks = self._tables(), []
@@ -178,7 +180,7 @@ class CRF(MarkovNet):
         if not self.sequential:
             bounds = np.arange(bounds[-1] + 1)
         names = range(len(bounds) - 1) if self.sequential or names is None else names
-        return self._records(cases.states, cases.values, bounds, names)
+        return self.records(cases.states, cases.values, bounds, names)
 
     def distinct(self, records: Records, cases: Array) -> tuple[Array, Array]:
         """Return those of `cases` that stand for all with the same cells, and each one's."""
@@ -203,7 +205,8 @@ class CRF(MarkovNet):
     def _name(self, records: Records, case: int) -> str:
         return f"{'sequence' if self.sequential else 'row'} {list(records.names)[case]!r}"
 
-    def _records(self, states: Array, values: Array, bounds: Array, names: Any) -> Records:
+    def records(self, states: Array, values: Array, bounds: Array, names: Any) -> Records:
+        """Return encoded steps as cases with these `bounds`, which must have all inputs."""
         records = Records(self.snapshot, states, values, bounds[:-1], np.diff(bounds), names)
         for name in self.inputs:
             if len(gaps := np.flatnonzero(states[self.snapshot.number[name]] < 0)):

@@ -27,6 +27,12 @@ class Records(NamedTuple):
     lengths: Array  # (cases,)
     names: Any  # (cases,): an index, for messages
 
+    @property
+    def complete(self) -> Array:
+        """Whether each case observes everything."""
+        gaps = np.append(0, (self.states < 0).any(0).cumsum())
+        return np.asarray(gaps[self.starts + self.lengths] == gaps[self.starts])
+
     def hiding(self, variables: Array) -> "Records":
         """Return the same cases with some variables hidden."""
         states = self.states.copy()
