@@ -312,3 +312,28 @@ def test_an_mlp_through_every_case_is_held_off_collapse():
     with pytest.warns(RuntimeWarning, match="collapsed"):
         fit = fl.fit(start, {"X": np.eye(3, 2), "Y": [0, 1, 5]}, fixed=["X"])
     assert fit.model.cpds["Y"].cov.item() == pytest.approx(1e-12 * np.var([0, 1, 5]))
+
+
+@pytest.mark.parametrize("rows", [30, 200])
+@pytest.mark.parametrize("family", ["softmax", "poisson"])
+def test_many_inputs_reach_a_zero_gradient(family, rows):
+    rng, model = np.random.default_rng(0), fl.BayesNet()
+    x, y, c = 3 + rng.normal(size=(rows, 60)), rng.integers(3, size=rows), np.arange(rows) % 2
+    start = (
+        fl.GLM.random(family, [3], 60, seed=0)
+        if family == "poisson"
+        else fl.Softmax.random(3, [3], 60, seed=0)
+    )
+    model.add("X", fl.Input(dim=60))
+    model.add("C", fl.Input(), states=3)
+    model.add("Y", start, ["X", "C"])
+    fit = fl.fit(model, {"X": x, "C": c, "Y": y}, fl.L2(2))
+    found = fit.model.cpds["Y"]
+    assert fit.unseen == {"Y": [{"C": 2}]}
+    for state in range(3):
+        mean = np.exp(x[c == state] @ found.weights[state].T + found.bias[state])
+        seen = y[c == state]
+        if family == "softmax":
+            mean, seen = mean / mean.sum(1, keepdims=True), np.eye(3)[seen]
+        assert (seen - mean).sum(0) == pytest.approx(0, abs=1e-5)
+        assert (seen - mean).T @ x[c == state] == pytest.approx(2 * found.weights[state], abs=1e-5)

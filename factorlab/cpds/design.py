@@ -28,6 +28,20 @@ class OneBlock(NamedTuple):
         return function(self.block)
 
 
+def joined(rows: Rows) -> Block:
+    """Bring all the rows into memory, as one block."""
+    blocks: list[Block] = rows.total(lambda block: [block])
+    values, parents, weights, spreads = zip(*blocks, strict=True)
+    spread = None
+    if any(each is not None for each in spreads):
+        blank = (np.zeros((*value.shape, value.shape[1])) for value in values)
+        spread = np.concatenate(
+            [b if s is None else s for s, b in zip(spreads, blank, strict=True)]
+        )
+    columns = [np.concatenate(column) for column in zip(*parents, strict=True)]
+    return Block(np.concatenate(values), columns, np.concatenate(weights), spread)
+
+
 def each_state(block: Block, sizes: Sequence[int]) -> Iterator[tuple[int, Array, Block]]:
     """Yield each parent state that has rows, by number, with its x (n, X) and the rest."""
     index, x = split(block.parents, len(block.weights))

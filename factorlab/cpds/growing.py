@@ -9,6 +9,7 @@ import numpy as np
 
 from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array
+from factorlab.cpds.design import joined
 from factorlab.cpds.learner import Rows
 from factorlab.cpds.tree import Split, Tree
 from factorlab.planning.limits import Limits
@@ -36,19 +37,14 @@ class Grower:
         width = sum(v.dim or 1 for v in parents) + (k if tree.cov is None else (k + 1) ** 2)
         count = rows.total(lambda block: len(block.weights))
         Limits().require(32 * count * width, f"growing a tree on {count:,} rows", "Use fewer.")
-        blocks = rows.total(lambda block: [block])
-        self._parents = [np.concatenate(x) for x in zip(*(b.parents for b in blocks), strict=True)]
-        self._weights = weights = np.concatenate([block.weights for block in blocks])
-        value = np.concatenate([block.value for block in blocks])
+        value, self._parents, weights, spread = joined(rows)
+        self._weights = weights
         self._price = math.log(max(weights.sum(), math.e)) / 2  # of one parameter
         if tree.cov is None or not count:
             self._statistics = (value == np.arange(k)[:, None]) * weights if count else value
             return
-        spread = np.concatenate(
-            [np.zeros((len(b.value), k, k)) if b.spread is None else b.spread for b in blocks]
-        )
         value = (value - np.average(value, 0, weights)).T
-        products = value[:, None] * value + spread.transpose(1, 2, 0)
+        products = value[:, None] * value + (0.0 if spread is None else spread.transpose(1, 2, 0))
         scale = np.sqrt(np.diag(products @ weights) / weights.sum())[:, None]
         scale[scale == 0] = 1.0
         products = (products / scale / scale[:, None]).reshape(k * k, -1)

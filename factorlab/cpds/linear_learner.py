@@ -8,14 +8,15 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from factorlab.algebra.gaussian.scatter import Moments
+from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array
 from factorlab.cpds import losses
-from factorlab.cpds.base import describe_row, parent_shape
-from factorlab.cpds.design import Parts, summarise
+from factorlab.cpds.base import describe_row, parent_shape, split
+from factorlab.cpds.design import OneBlock, Parts, joined, summarise
 from factorlab.cpds.glm import GLM
 from factorlab.cpds.learner import Block, Chart, Learner, Reads, Rows, Setting
 from factorlab.cpds.newton import Part, Problem
-from factorlab.cpds.optimise import Frame
+from factorlab.cpds.optimise import MANY, Frame
 from factorlab.cpds.penalty import L2
 from factorlab.cpds.softmax import Softmax
 from factorlab.errors import ImpossibleEvidence
@@ -24,6 +25,7 @@ Linear = TypeVar("Linear", bound=Softmax | GLM)
 
 STARTING_STEPS = 3
 LOWEST = -1e300  # such a start is only badly scaled, and rules no case out
+MOST_MIXED = 1e8  # a larger input would drown the others in a basis that mixes them
 MOST_SHAPE = 1e12  # of a gamma whose data have no spread
 
 
@@ -72,6 +74,8 @@ class LinearLearner(Learner[Linear]):
 
     def update(self, cpd: Linear, statistics: Rows) -> Linear:
         """Find the top. The first time, start from no weights, where nothing is saturated."""
+        if (narrow := self._within_span(cpd, statistics)) is not None:
+            return narrow
         site = self._site(cpd, statistics, afresh=not self._warm)
         points, unbounded, self.converged = self._problem(cpd, site, statistics).solve()
         self._warm, self.note = True, ""
@@ -86,10 +90,11 @@ class LinearLearner(Learner[Linear]):
 
     def start(self, cpd: Linear, statistics: Rows, rng: "np.random.Generator") -> Linear:
         """Go part of the way to a fit of the guess, and add a little noise."""
-        site = self._site(cpd, statistics, afresh=True)
-        points = np.zeros((self._states, self.contrasts.shape[1], len(self._moves)))
         if self._complete:  # the first update finds the one top from anywhere
-            return self._at(cpd, site, points)
+            return cast(
+                Linear, cpd.replace(**{k: 0 * getattr(cpd, k) for k in self.free - {"shape"}})
+            )
+        site = self._site(cpd, statistics, afresh=True)
         points = self._problem(cpd, site, statistics).solve(STARTING_STEPS)[0]
         return self._at(cpd, site, points + rng.normal(0, 0.3 / len(self._moves), points.shape))
 
@@ -108,14 +113,33 @@ class LinearLearner(Learner[Linear]):
 
         return Chart(math.prod(shape), at, gradient)
 
+    def _within_span(self, cpd: Linear, statistics: Rows) -> Linear | None:
+        """Update in a basis of the cases' x, if they are few: penalised weights lie in its span."""
+        width = len(self._moves) - 1
+        if not self._ridge.any() or width <= MANY:
+            return None
+        if not 0 < statistics.total(lambda block: len(block.weights)) < 0.8 * width:
+            return None
+        block = joined(statistics)
+        index, x = split(block.parents, len(block.weights))
+        if np.abs(x).max() > MOST_MIXED:
+            return None
+        basis = np.linalg.qr(x.T)[0]
+        parents = *[v for v in self.parents if v.discrete], Variable("span", dim=len(x))
+        start = cpd.replace(weights=cpd.weights @ basis)
+        inner = start.learner(Setting(self.child, parents, self.free, self.prior))
+        found = inner.update(start, OneBlock(block._replace(parents=[*index, x @ basis])))
+        self.unseen, self.note, self.converged = inner.unseen, inner.note, inner.converged
+        return cast(Linear, found.replace(weights=found.weights @ basis.T))
+
     def _coefficients(self, cpd: Linear) -> Array:
-        joined = np.concatenate([cpd.bias[..., None], cpd.weights], -1)
-        return joined.reshape(self._states, len(self.contrasts), -1)
+        both = np.concatenate([cpd.bias[..., None], cpd.weights], -1)
+        return both.reshape(self._states, len(self.contrasts), -1)
 
     def _at(self, cpd: Linear, site: Site, points: Array) -> Linear:
-        joined = site.origin + self.contrasts @ points @ site.frame.directions
-        joined = joined.reshape(*cpd.bias.shape, -1)
-        return cast(Linear, cpd.replace(bias=joined[..., 0], weights=joined[..., 1:]))
+        both = site.origin + self.contrasts @ points @ site.frame.directions
+        both = both.reshape(*cpd.bias.shape, -1)
+        return cast(Linear, cpd.replace(bias=both[..., 0], weights=both[..., 1:]))
 
     def _site(self, cpd: Linear, statistics: Rows, afresh: bool) -> Site:
         inputs, child, rows = summarise(statistics, self.child, self.parents)
@@ -123,7 +147,9 @@ class LinearLearner(Learner[Linear]):
         self.unseen, origin = ~seen.reshape(self._sizes), self._coefficients(cpd)
         if afresh:
             fresh = bias[:, None, None] * (np.arange(len(self._moves)) == 0)
-            origin = np.where(seen[:, None, None] & self._moves, fresh, origin)
+            origin = np.where(
+                (seen[:, None, None] | (self._ridge > 0)) & self._moves, fresh, origin
+            )
         weight = np.where(seen, inputs.weight, 1.0)
         scale = np.maximum(weight * curvature, 1e-200)
         unit = Moments(1.0 * seen, inputs.mean, inputs.root / np.sqrt(weight)[:, None, None])

@@ -18,9 +18,9 @@ from factorlab.cpds.optimise import Frame, climb
 from factorlab.cpds.penalty import L2
 from factorlab.cpds.regression import random_layer
 
-STEPS, TOLERANCE = 2000, 1e-5  # of L-BFGS on complete data
-STEPS_IN_EM = 25
-ROUNDS = 4  # of the network and the covariance in turn
+STEPS, STEPS_IN_EM = 250, 25  # of L-BFGS in one update, which is the most that an interrupt loses
+TOLERANCE = 1e-5
+STEADY = 0.01  # a fit has not converged while a variance moves by a greater share
 FLOOR = 1e-12  # of the variance of the child: a network can pass through every case
 ODD_UNITS = 5.0  # data this far from mean 0 and deviation 1 may not suit the given weights
 
@@ -204,17 +204,15 @@ class MLPLearner(Learner[MLP]):
         return Chart(network.size + (noise.size if noise else 0), at, gradient)
 
     def _climb(self, cpd: MLP, statistics: Rows) -> tuple[MLP, bool]:
-        rounds = ROUNDS if self._complete and "cov" in self.free else 1
-        steps, cpd = (
-            STEPS // rounds if self._complete else STEPS_IN_EM,
-            self._fit_cov(cpd, statistics),
-        )
-        for _ in range(rounds):
-            network = Network(cpd, self, statistics)
-            objective = functools.partial(network.evaluate, network.parts(statistics), cpd.cov)
-            best, converged = climb(objective, np.zeros(network.size), steps, TOLERANCE)
-            cpd = self._fit_cov(network.cpd(best), statistics)
-        return cpd, converged or not self._complete
+        cpd = self._fit_cov(cpd, statistics)
+        network, steps = Network(cpd, self, statistics), STEPS if self._complete else STEPS_IN_EM
+        objective = functools.partial(network.evaluate, network.parts(statistics), cpd.cov)
+        best, converged = climb(objective, np.zeros(network.size), steps, TOLERANCE)
+        new = self._fit_cov(network.cpd(best), statistics)
+        if cpd.cov is not None and new.cov is not None:
+            before, after = (np.diagonal(cov, 0, -2, -1) for cov in (cpd.cov, new.cov))
+            converged &= np.allclose(after, before, STEADY, 0)
+        return new, converged or not self._complete
 
     def _fit_cov(self, cpd: MLP, statistics: Rows) -> MLP:
         if self._noise is None or "cov" not in self.free:

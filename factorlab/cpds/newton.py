@@ -14,6 +14,7 @@ SETTLED = 1e-12  # the gain that a step promises, where the curvature starts at 
 UNBOUNDED = 1e-7  # with less curvature along the last step, the top is at infinity
 DAMPING = 1e-15
 PRODUCTS = 10  # about as many with the Hessian as conjugate gradients take for a step
+STRIP = 2048  # cases
 CALL = 3e4  # the Python around one pass, in multiply-adds
 
 
@@ -58,9 +59,17 @@ class Part:
             terms = ((contrasts[a] - contrasts[b], curvature[a] * shares[b]) for a, b in pairs)
         total = np.zeros(point.shape * 2)
         for contrast, weights in terms:
-            gram = (self._design * weights) @ self._design.T
-            total += np.einsum("a,b,ij->aibj", contrast, contrast, gram)
+            total += np.einsum("a,b,ij->aibj", contrast, contrast, _gram(self._design, weights))
         return total
+
+
+def _gram(design: Array, weights: Array) -> Array:
+    """Return ``design diag(weights) design'``, by strips that stay in the cache."""
+    total, roots = np.zeros((len(design),) * 2), np.sqrt(weights)
+    for start in range(0, len(roots), STRIP):
+        strip = design[:, start : start + STRIP] * roots[start : start + STRIP]
+        total += strip @ strip.T  # NumPy sees the symmetry, and does half the work
+    return total
 
 
 class Problem:
@@ -81,6 +90,7 @@ class Problem:
     ) -> None:
         self._parts, self.scale, self._rows = parts, scale[:, None, None], rows
         self._origin, self._directions = origin * np.sqrt(ridge), directions * np.sqrt(ridge)
+        self._ridge = self._directions @ self._directions.mT
         self.shape = (*origin.shape[:2], directions.shape[1])
 
     def losses(self, points: Array) -> Array:
@@ -130,7 +140,7 @@ class Problem:
     def _step(self, points: Array, gradient: Array) -> Array:
         from scipy.sparse.linalg import LinearOperator, cg
 
-        (states, k, r), ridge = self.shape, self._directions @ self._directions.mT
+        (states, k, r), ridge = self.shape, self._ridge
         cells, pairs = self._rows * r / states, k * (k + 1) / 2
         whole = pairs * (CALL + cells * (1 + r / 4)) + 2 * (k * r) ** 3
         if whole < PRODUCTS * (2 * CALL + cells * (1 + k) / 2):

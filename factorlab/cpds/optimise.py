@@ -1,5 +1,6 @@
 """Maximise smooth objectives, in coordinates where the units of the inputs do not matter."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ ROUNDING = 1e-14  # an input that varies by this share of its size is constant
 FLAT = 1e-10  # and inputs that are collinear to within this are so exactly
 WINDOW = 5  # one step of L-BFGS may gain little far from the top, and this many rarely do
 MEMORY = 20
+MANY = 40  # inputs
 
 
 class Frame:
@@ -50,9 +52,7 @@ class Frame:
         rows = np.concatenate([rows, penalty], 1) * free
         sizes = np.abs(rows).max(1, keepdims=True)
         sizes[sizes == 0] = np.inf
-        _, lengths, axes = np.linalg.svd(rows / sizes, full_matrices=False)
-        lengths[lengths <= FLAT * lengths[:, :1]] = np.inf
-        self._mix = axes / lengths[..., None] / sizes
+        self._mix = _whitener(rows / sizes) / sizes
         self.directions: Array = self._mix @ uncentre
 
     def design(self, state: int, x: Array) -> Array:
@@ -61,6 +61,21 @@ class Frame:
         design: Array = mix[:, 1:] @ (x - self._centre[state]).T  # a large offset cancels here
         design += mix[:, :1]
         return design
+
+
+def _whitener(rows: Array) -> Array:
+    """Return the matrices m for which ``rows m'`` has orthonormal columns, or zeros if flat."""
+    if rows.shape[2] > MANY:  # a Cholesky factor is then far quicker, where it is accurate
+        from scipy.linalg import solve_triangular
+
+        with contextlib.suppress(np.linalg.LinAlgError):
+            roots, unit = np.linalg.cholesky(rows.mT @ rows), np.eye(rows.shape[2])
+            inverses = np.array([solve_triangular(root, unit, lower=True) for root in roots])
+            if np.abs(inverses).max() < FLAT**-0.5:
+                return inverses
+    _, lengths, axes = np.linalg.svd(rows, full_matrices=False)
+    lengths[lengths <= FLAT * lengths[:, :1]] = np.inf
+    return np.asarray(axes / lengths[..., None])
 
 
 def climb(
