@@ -171,3 +171,14 @@ def test_a_tied_grid_is_recovered_through_gaps():
 def test_bad_arguments_are_named(build, message):
     with pytest.raises(fl.Error, match=message):
         build()
+
+
+@pytest.mark.parametrize("case", MODELS, ids=lambda case: case[0].__name__)
+def test_a_call_always_gives_the_same_model(case):
+    build, arguments, *_ = case
+    inputs = {"x": np.ones(3)} if "experts" in build.__name__ else None
+    first, second, other = (
+        build(*arguments, **seed).sample(3, inputs=inputs, seed=0) for seed in ({}, {}, {"seed": 1})
+    )
+    assert first.equals(second)
+    assert not first.equals(other)

@@ -23,7 +23,7 @@ def inputs_of(term: Term, records: Records, weights: Array) -> tuple[Moments, Ar
     """
     model, inputs = records.model, np.unique(term.inputs, axis=0)
     pooled = np.tile(weights / len(inputs), len(inputs))
-    x, counts = list[Array](), [np.empty(0)]
+    x, counts = list[Array](), list[Array]([np.empty(0)])
     for source, places in zip(term.sources, inputs.T, strict=True):
         if source.discrete:
             counts.append(np.bincount(records.states[places].ravel(), pooled, source.size))
@@ -62,7 +62,7 @@ class Group:
         sources = self.term.sources
         widths = [1, *(v.dim or v.size for v in sources)]
         discrete = np.repeat([False, *(v.discrete for v in sources)], widths)
-        unit = sparse.eye_array(len(discrete), format="csr")
+        unit: Any = sparse.eye_array(len(discrete), format="csr")
         used = (counts > 0) & ("slopes" in self.free)
         lone = unit[discrete][used] * counts[used, None] ** -0.5
         return sparse.vstack([sparse.csr_array(found) @ unit[~discrete], lone], "csr")

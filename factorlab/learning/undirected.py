@@ -56,8 +56,8 @@ def fit_undirected(
     else:
         crf, fixed, restore = _as_crf(model, fixed, prior)
     frees, ridges, parts = _free(crf, fixed), _ridges(crf, prior), Reader(crf, data, weights)
-    surveys = (_survey(crf, *part) for part in parts)
-    n_cases, seen, inputs = functools.reduce(add, surveys, (0.0, None, None))
+    surveys: Iterable[Any] = (_survey(crf, *part) for part in parts)
+    n_cases, seen, inputs = functools.reduce(add, surveys, None) or (0.0, np.empty(0), ())
     if not n_cases:
         raise EvidenceError("there are no cases to fit")
     if not seen[crf.outputs].any():

@@ -18,7 +18,7 @@ def gaussian_mixture(
     proportions: Any = None,
     mean: Any = None,
     cov: Any = None,
-    seed: Seed = None,
+    seed: Seed = 0,
 ) -> BayesNet:
     """Return the mixture ``component -> x``.
 
@@ -30,7 +30,7 @@ def gaussian_mixture(
     covariance, tied
         As for `Gaussian`.
     proportions, mean, cov : array_like, shapes (k,), (k, dim), (k, dim, dim)
-    seed : int or Generator, optional
+    seed : int or Generator
         For the stand-ins of parameters that are not given.
     """
     net, parts, k = BayesNet(), Parts(seed), size(components, "components")
@@ -46,7 +46,7 @@ def factor_analysis(
     mean: Any = None,
     weights: Any = None,
     cov: Any = None,
-    seed: Seed = None,
+    seed: Seed = 0,
 ) -> BayesNet:
     """Return ``z -> x``, where z is a fixed ``N(0, I)`` and x has independent noise.
 
@@ -62,7 +62,7 @@ def probabilistic_pca(
     mean: Any = None,
     weights: Any = None,
     cov: Any = None,
-    seed: Seed = None,
+    seed: Seed = 0,
 ) -> BayesNet:
     """Return `factor_analysis` with one variance for the noise of all components."""
     return _linear(factors, dim, "spherical", mean, weights, cov, seed)
@@ -87,7 +87,7 @@ def mixture_of_factor_analysers(
     mean: Any = None,
     weights: Any = None,
     cov: Any = None,
-    seed: Seed = None,
+    seed: Seed = 0,
 ) -> BayesNet:
     """Return ``component -> x <- z``: a `factor_analysis` for each component.
 
@@ -111,7 +111,7 @@ def independent_factor_analysis(
     mean: Any = None,
     weights: Any = None,
     cov: Any = None,
-    seed: Seed = None,
+    seed: Seed = 0,
 ) -> BayesNet:
     """Return probabilistic ICA: ``component0 -> z0 -> x``, ``component1 -> z1 -> x``, ...
 
@@ -141,7 +141,7 @@ def tree_autoregression(
     mean: Any = None,
     weights: Any = None,
     cov: Any = None,
-    seed: Seed = None,
+    seed: Seed = 0,
 ) -> BayesNet:
     """Return the multiscale model in which each node is linear in its parent, with noise.
 

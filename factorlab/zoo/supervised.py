@@ -23,7 +23,7 @@ def naive_bayes(
     *,
     target: str = "class",
     cpds: Mapping[str, CPD] | None = None,
-    seed: Seed = None,
+    seed: Seed = 0,
 ) -> BayesNet:
     """Return the classifier whose features are independent given the class.
 
@@ -36,7 +36,7 @@ def naive_bayes(
         The name of the class.
     cpds : mapping of name to CPD, optional
         For any of the nodes.
-    seed : int or Generator, optional
+    seed : int or Generator
         For the stand-ins of parameters that are not given.
     """
     if isinstance(features, Mapping):
@@ -63,7 +63,7 @@ def linear_regression(
     mean: Any = None,
     weights: Any = None,
     cov: Any = None,
-    seed: Seed = None,
+    seed: Seed = 0,
 ) -> BayesNet:
     """Return ``x -> y``, where x is an input and y is ``N(mean + weights x, cov)``."""
     net = _with_input(inputs)
@@ -72,7 +72,7 @@ def linear_regression(
 
 
 def logistic_regression(
-    inputs: int, classes: Labels = 2, *, weights: Any = None, bias: Any = None, seed: Seed = None
+    inputs: int, classes: Labels = 2, *, weights: Any = None, bias: Any = None, seed: Seed = 0
 ) -> BayesNet:
     """Return ``x -> y``, where x is an input and y a `Softmax` with these parameters."""
     net = _with_input(inputs)
@@ -89,7 +89,7 @@ def mixture_of_experts(
     classes: Labels | None = None,
     gate: CPD | None = None,
     response: CPD | None = None,
-    seed: Seed = None,
+    seed: Seed = 0,
 ) -> BayesNet:
     """Return ``x -> expert -> y <- x``: a softmax of the input picks the regression of y.
 
@@ -106,7 +106,7 @@ def hierarchical_mixture_of_experts(
     classes: Labels | None = None,
     gates: Sequence[CPD] | None = None,
     response: CPD | None = None,
-    seed: Seed = None,
+    seed: Seed = 0,
 ) -> BayesNet:
     """Return a `mixture_of_experts` that picks by levels: ``gate0``, ``gate1``, ...
 
@@ -150,7 +150,7 @@ def cluster_weighted_regression(
     proportions: Any = None,
     density: CPD | None = None,
     response: CPD | None = None,
-    seed: Seed = None,
+    seed: Seed = 0,
 ) -> BayesNet:
     """Return ``component -> x -> y <- component``: each cluster of x has its own regression.
 
@@ -172,7 +172,7 @@ def qmr(
     prevalences: Any = None,
     strengths: Any = None,
     leaks: Any = None,
-    seed: Seed = None,
+    seed: Seed = 0,
 ) -> BayesNet:
     """Return binary diseases ``D0``, ``D1``, ..., and findings ``F0``, ... that are noisy-ORs.
 
@@ -183,7 +183,7 @@ def qmr(
         Which diseases are parents: by default those with a strength, or else all.
     prevalences, strengths, leaks : float or array_like, optional
         Of the shapes (diseases,), (findings, diseases) and (findings,).
-    seed : int or Generator, optional
+    seed : int or Generator
     """
     shape = count(findings, "findings"), count(diseases, "diseases")
     require(shape, "the strengths")
