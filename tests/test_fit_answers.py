@@ -224,6 +224,9 @@ def test_from_graph():
     [
         ({"fixed": ["C"]}, "'C'"),
         ({"fixed": {"A": ["mean"]}}, "no parameter 'mean'"),
+        ({"fixed": {"A": None}}, "list of parameters"),
+        ({"callback": 1}, "callback"),
+        ({"data": lambda: 1}, "int"),
         ({"prior": 1}, "Dirichlet"),
         ({"prior": {"A": fl.NormalInverseWishart()}}, "takes no NormalInverseWishart"),
         ({"prior": fl.Dirichlet([1, 2, 3])}, r"shape \(2,\)"),
@@ -261,10 +264,59 @@ def test_a_softmax_learns_from_samples_of_its_missing_inputs():
     assert np.diff(cpd.bias) == approx(0, abs=0.3)
 
 
-def test_probabilistic_pca_reaches_its_closed_form_on_unscaled_data():
+@pytest.mark.parametrize("k", [2, 4])
+def test_probabilistic_pca_reaches_its_closed_form_on_unscaled_data(k):
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(300, 6)) @ rng.normal(size=(6, 6)) * np.logspace(-1, 3, 6)
+    x = rng.normal(size=(500, 20)) * np.append([600, 80, 20, 6], np.full(16, 0.5)) + 100
     spectrum = np.linalg.eigvalsh(np.cov(x.T, bias=True))
-    spectrum[:-2] = spectrum[:-2].mean()
-    best = -150 * np.log(2 * np.pi * np.e * spectrum).sum()
-    assert fl.fit(fl.zoo.probabilistic_pca(2, 6), {"x": x}, seed=0).log_likelihood > best - 0.5
+    spectrum[:-k] = spectrum[:-k].mean()
+    best = -250 * np.log(2 * np.pi * np.e * spectrum).sum()
+    fit = fl.fit(fl.zoo.probabilistic_pca(k, 20), {"x": x}, seed=0)
+    assert fit.converged
+    assert fit.log_likelihood == approx(best, abs=0.05)
+
+
+def test_an_interrupt_keeps_the_best_of_earlier_starts():
+    seen = []
+
+    def interrupt(fit):
+        seen.append(fit)
+        if len(seen) == 31:
+            raise KeyboardInterrupt
+
+    data = {"Y": blobs()}
+    start = fl.fit(mixture(5, 3), data, init="data", seed=0).model
+    with pytest.raises(KeyboardInterrupt) as caught:
+        fl.fit(start, data, max_iter=30, tol=0, restarts=3, seed=1, callback=interrupt)
+    assert caught.value.fit.log_likelihood == seen[29].log_likelihood > seen[30].log_likelihood
+
+
+def test_gradient_fitting_goes_on_after_a_collapse():
+    y = np.append(np.random.default_rng(0).normal(size=50), [9, 9, 9])
+    net = network(("Z", [], EVEN[0]))
+    net.add("Y", fl.Gaussian([0, 8], [1, 1]), ["Z"])
+    with pytest.warns(RuntimeWarning, match="collapsed"):
+        fit = fl.fit(net, {"Y": y}, method="lbfgs")
+    assert fit.model.cpds["Y"].mean.ravel() == approx([y[:50].mean(), 9])
+
+
+def test_the_first_slice_has_its_own_prior_and_name():
+    dbn, data = fl.DBN(), {"S": [0, 0, 1]}
+    dbn.add("S", fl.Tabular(EVEN), [fl.prev("S")], initial=fl.Tabular(EVEN[0]))
+    sticky = fl.fit(dbn, data, {"S": fl.Dirichlet([[7, 1], [1, 3]])}).model
+    assert_allclose(sticky.cpds["S"].table, [[0.8, 0.2], [0.25, 0.75]])
+    assert_allclose(sticky.initial["S"].table, [1, 0])
+    assert fl.fit(dbn, data, {"S": fl.Dirichlet(1)}).model.initial["S"].table[0] == approx(2 / 3)
+    held = fl.fit(dbn, {"S": [0, 0]}, fixed=["S@0"]).model
+    assert (held.initial["S"].table[0], held.cpds["S"].table[0, 0]) == (0.5, 1)
+    with pytest.raises(fl.ModelError, match="'initials'"):
+        fl.fit(dbn, data, fixed={"S": ["initials"]})
+    with pytest.raises(fl.ModelError, match="shape"):
+        fl.fit(dbn, data, {"S": fl.Dirichlet([1, 2, 3])})
+    assert "takes this prior" in fl.fit(dbn, data, fl.L2(1), fixed=None).notes[0]
+
+
+def test_interventions_may_be_an_array():
+    data = pd.DataFrame({"B": [0, 1, 1], "A": [0, 0, 1]})
+    model = fl.fit(pair(), data, interventions=np.eye(3, 2, dtype=bool)).model
+    assert (model.cpds["A"].table[0], model.cpds["B"].table[0, 1]) == (0.5, 1)

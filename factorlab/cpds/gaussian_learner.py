@@ -68,7 +68,7 @@ class GaussianLearner(Learner[Gaussian]):
             count = (self._pool(count) if self._tied else count)[..., None, None]
             new = self._held(scatter / np.where(count > 0, count, 1.0), count > 0, weights, moments)
             even = self._constrain(cov) / (math.prod(self._shape) if self._tied else 1)
-            if not np.allclose(even, cov, 1e-9, 0):  # the start need not have the form
+            if (np.abs(even - cov) > 1e-9 * np.abs(cov)).any():  # a start need not have the form
                 self.slack = math.inf
             cov = np.where(count > 0, self._back @ new @ self._back.mT, cov)
         return self._like(mean, cov, weights)
@@ -85,7 +85,10 @@ class GaussianLearner(Learner[Gaussian]):
         noise = 0.3 * self.latent * rng.normal(size=statistics.mean.shape) * deviations
         shared = np.broadcast_to(root, statistics.root.shape)
         padding = Moments(np.full(self._shape, few), overall.mean + noise, shared)
-        return self.update(cpd, statistics + padding * min(1.0, 0.1 * float(overall.weight) / few))
+        share = min(1.0, 0.1 * float(overall.weight) / few)
+        if self._x:  # EM takes very long to undo an error in the weights of a hidden parent
+            share *= (few / max(float(statistics.weight.min()), few)) ** 3
+        return self.update(cpd, statistics + padding * share)
 
     def log_likelihood(self, cpd: Gaussian, statistics: Moments) -> float:
         """Return the expected log density."""
@@ -98,7 +101,7 @@ class GaussianLearner(Learner[Gaussian]):
 
     def chart(self, cpd: Gaussian, statistics: Moments) -> Chart:
         """Move the coefficients and a Cholesky factor, each in units of its standard error."""
-        if not self._noisy.all() or self.floors:
+        if not self._noisy.all():
             raise ModelError(f"the covariance of {self.child.name!r} is singular; use EM")
         (moments, count), x, d = self._with_prior(statistics), self._x, self._d
         lower, eye = np.linalg.cholesky(cpd.cov), np.eye(d)

@@ -71,11 +71,13 @@ class Batch(NamedTuple):
             pieces.append(piece._replace(start=self.start + start, first=self.first + a))
         return pieces
 
+    def columns(self, layout: Snapshot) -> dict[str, Array]:
+        """Return views of each variable's states (rows,) or values (rows, dim)."""
+        return dict(zip(layout.number, by_variable(layout, self.states, self.values), strict=True))
+
     def slices(self, layout: Snapshot) -> Iterator[tuple[int, Array | slice, dict[str, Array]]]:
         """Yield each kind of slice that occurs, its rows, and their columns by name."""
-        columns = dict(
-            zip(layout.number, by_variable(layout, self.states, self.values), strict=True)
-        )
+        columns = self.columns(layout)
         if self.bounds is None:
             yield 0, slice(None), columns
             return

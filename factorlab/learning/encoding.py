@@ -1,6 +1,7 @@
 """Encode training data, with its weights and its interventions."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -31,11 +32,8 @@ class Encoder:
 
     def __init__(self, model: Directed, weights: Any = None, interventions: Any = None) -> None:
         self.layout = Snapshot(model.variables.values(), [], slices_of(model)[0])
-        self.dynamic, self._weights, self._interventions = (
-            isinstance(model, DBN),
-            weights,
-            interventions,
-        )
+        self.dynamic = isinstance(model, DBN)
+        self._weights, self._interventions = weights, interventions
 
     def __call__(self, data: Any, chunk: int | None = None) -> Batch:
         """Encode all the data, or the chunk of that number."""
@@ -61,37 +59,33 @@ class Encoder:
 
     def _forced(self, given: Any, tables: list[Any], lengths: list[int]) -> dict[str, Array]:
         """Return the flags of each variable that `given` names."""
-        each = [given] * len(tables) if is_table(given) else given
-        if (
-            not isinstance(each, list | tuple)
-            or len(each) != len(tables)
-            or not all(map(is_table, each))
-        ):
+        each = given if isinstance(given, list | tuple) else [given] * len(tables)
+        if len(each) != len(tables) or not all(map(is_table, each := [*map(_named, each, tables)])):
             raise EvidenceError(
                 "interventions must be shaped like the data, true where a value was forced"
             )
         owners: dict[str, Variable] = {v.name: v for v in self.layout.shown}
         owners |= {column: v for v in self.layout.shown if not v.discrete for column in v.columns}
         forced: dict[str, Array] = {}
-        for marks, table, start, n in zip(
-            each, tables, np.cumsum([0, *lengths]), lengths, strict=False
-        ):
+        starts = np.cumsum([0, *lengths]).tolist()
+        for marks, table, (start, stop) in zip(each, tables, pairwise(starts), strict=True):
             headers = [h for h in _headers(marks) if h in owners or h not in _headers(table)]
             seen: dict[str, Array] = {}
             for header, variable in zip(headers, look_up(headers, owners), strict=True):
                 column, what = marks[header], f"interventions on {header!r}"
                 column = _column(table, column) if isinstance(column, str) else column
                 _require_aligned(column, table, what)
-                flags = _numbers(np.full(n, column) if np.ndim(column) == 0 else column, n, what)
+                column = np.full(stop - start, column) if np.ndim(column) == 0 else column
+                flags = _numbers(column, stop - start, what)
                 if not np.isin(flags, (0, 1)).all():
                     raise EvidenceError(f"the {what} must be true or false")
                 if (seen.setdefault(variable.name, flags) != flags).any():
                     raise EvidenceError(
                         f"all components of {variable.name!r} must be forced together"
                     )
-                forced.setdefault(variable.name, np.zeros(sum(lengths), bool))[
-                    start : start + n
-                ] = flags
+                if variable.name not in forced:
+                    forced[variable.name] = np.zeros(starts[-1], bool)
+                forced[variable.name][start:stop] = flags
         return forced
 
 
@@ -124,6 +118,13 @@ def _of_chunk(given: Any, chunk: int) -> Any:
             "interventions={'A': 'A was set'}, or be lists with an item for each chunk"
         )
     return given
+
+
+def _named(marks: Any, table: Any) -> Any:
+    """Give an array that is shaped like a table the names of its columns."""
+    if isinstance(marks, np.ndarray) and marks.shape[1:] == (len(_headers(table)),):
+        return dict(zip(_headers(table), marks.T, strict=True))
+    return marks
 
 
 def _headers(table: Any) -> list[Any]:

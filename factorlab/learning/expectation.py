@@ -23,7 +23,6 @@ from factorlab.learning.batch import Batch
 from factorlab.learning.forcing import forcible, unforced
 from factorlab.learning.slots import Directed, slices_of
 from factorlab.learning.sources import PIECE
-from factorlab.models.data import by_variable
 from factorlab.models.dbn import DBN, base, prev
 from factorlab.models.model import Node
 from factorlab.models.snapshot import Snapshot
@@ -216,9 +215,7 @@ def _decoded(layout: Snapshot, batch: Batch) -> list[dict[str, Array]]:
     """Turn a batch back into sequences of labels."""
     assert batch.bounds is not None
     columns = {}
-    for v, column in zip(
-        layout.shown, by_variable(layout, batch.states, batch.values), strict=True
-    ):
+    for v, column in zip(layout.shown, batch.columns(layout).values(), strict=True):
         labels = np.fromiter([*v.states, None], object)
         columns[v.name] = np.split(labels[column] if v.discrete else column, batch.bounds[1:-1])
     return [dict(zip(columns, parts, strict=True)) for parts in zip(*columns.values(), strict=True)]

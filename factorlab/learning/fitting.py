@@ -5,13 +5,12 @@ import itertools
 import numbers
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from factorlab.aliases import Seed
 from factorlab.errors import EvidenceError, ModelError
-from factorlab.learning import guessing, methods
 from factorlab.learning.batch import Batch
 from factorlab.learning.cluster import open_dask
 from factorlab.learning.encoding import Encoder
@@ -19,12 +18,12 @@ from factorlab.learning.report import collapse
 from factorlab.learning.result import Fit
 from factorlab.learning.slots import Directed, Fixed, find_slots
 from factorlab.learning.sources import Source, Stored, open_source
-from factorlab.learning.training import Point, Task, Training
+from factorlab.learning.starts import Method, Run
+from factorlab.learning.training import Task
 from factorlab.models.evidence import check_count
-from factorlab.parallel import is_dask, spread
+from factorlab.parallel import is_dask
 
 Init = Literal["model", "data"]
-Method = Literal["em", "lbfgs", "online"]
 
 ONLINE_ROWS = 100, 1000  # the fewest and the most in one online update
 
@@ -33,7 +32,7 @@ def fit(
     model: Any,
     data: Any,
     prior: Any = None,
-    fixed: Fixed = (),
+    fixed: Fixed | None = (),
     max_iter: int = 100,
     tol: float = 1e-6,
     init: Init = "model",
@@ -50,7 +49,7 @@ def fit(
     """Fit a model's parameters: in closed form to complete data, and otherwise by EM.
 
     No row is dropped, and the model's zeros stay zero. If the fit is interrupted or fails, the
-    exception has the last finished update as its attribute ``fit``.
+    exception has the last finished update of the best start as its attribute ``fit``.
 
     Parameters
     ----------
@@ -109,6 +108,9 @@ def fit(
             "engine must make an engine from a model: give its class, or with options "
             "functools.partial(fl.Gibbs, samples=1000)"
         )
+    if callback is not None and not callable(callback):
+        raise ModelError(f"callback must be a function of a Fit, not {type(callback).__name__}")
+    fixed = () if fixed is None else fixed
     if not isinstance(model, Directed):
         from factorlab.learning.undirected import fit_undirected
 
@@ -137,62 +139,11 @@ def fit(
     if stream is not None:  # later rows may have gaps anywhere
         summary = dataclasses.replace(summary, always=np.zeros_like(summary.always))
     task = Task(model, slots, encode.layout, source, summary, prior, engine)
-    run = _Run(task, method, max_iter, tol, callback, stream)
-    first, *others = np.random.default_rng(seed).spawn(restarts + 1)
-    starts = [(init == "data", first), *((True, rng) for rng in others[1:])]
-    best = max(spread(run, starts, client if restarts > 1 else None), key=lambda found: found.merit)
-    result = best.fit
-    if best.flaw and (again := run((True, others[0]))).merit > best.merit:
-        note = f"{best.flaw}, so another start was drawn from the data"
-        result = dataclasses.replace(again.fit, notes=(note, *again.fit.notes))
+    run = Run(task, method, max_iter, tol, callback, stream)
+    result = run.best(init == "data", restarts, seed, client)
     for name, floored in result.floored.items():
         warnings.warn(collapse(name, floored), RuntimeWarning, stacklevel=2)
     return result
-
-
-class _Outcome(NamedTuple):
-    merit: tuple[float, float]
-    fit: Fit
-    flaw: str  # why another start may do better, if it may
-
-
-@dataclasses.dataclass(frozen=True)
-class _Run:
-    """A fit from one start: whether to draw all of it from the data, and its seed."""
-
-    task: Task
-    method: Method
-    max_iter: int
-    tol: float
-    callback: Callable[[Fit], Any] | None
-    stream: Iterator[Batch] | None
-
-    def __call__(self, start: tuple[bool, "np.random.Generator"]) -> _Outcome:
-        training = Training(self.task, self.callback)
-        cpds = guessing.drawn(self.task, *start)
-        training.point = Point(cpds, 0.0, 0.0, ()) if self.stream else training.at(cpds)
-        try:
-            if self.stream is not None:
-                methods.stepwise(training, self.stream)
-            elif self.method == "em":
-                methods.expectation_maximisation(training, self.max_iter, self.tol)
-            else:
-                methods.quasi_newton(training, self.max_iter, self.tol)
-        except BaseException as error:
-            vars(error)["fit"] = training.result()
-            error.add_note(
-                f"The fit after {len(training.trace):,} updates is this exception's attribute "
-                "`fit`; in a notebook, `sys.last_value.fit`."
-            )
-            raise
-        result, flaw = training.result(), ""
-        if training.trace and self.stream is None and self.task.hidden:
-            given = all(a is slot.node.cpd for a, slot in zip(cpds, self.task.slots, strict=True))
-            if not start[0] and (name := guessing.stalled(training)):
-                flaw = f"the start treated two values of {name!r} alike, which EM cannot undo"
-            elif result.floored and not given:
-                flaw = "a covariance collapsed"
-        return _Outcome(guessing.merit(training), result, flaw)
 
 
 def _peek(source: Source) -> tuple[Source, Iterator[Batch]]:

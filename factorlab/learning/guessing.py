@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
+import heapq
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +20,6 @@ from factorlab.learning.slots import slices_of, with_cpds
 from factorlab.learning.sources import Stored
 from factorlab.learning.training import Task, Training
 from factorlab.learning.unmixing import clusters, components, standardised
-from factorlab.models.data import by_variable
 from factorlab.models.dbn import base
 from factorlab.models.model import Node
 
@@ -37,7 +38,7 @@ class Recipe(NamedTuple):
 
 RECIPES = [  # the first three differ even if no hidden variable is discrete
     Recipe(scaled=True, noise=0.3, refine=True, window=1),
-    Recipe(scaled=False, noise=0.03, refine=True, window=1),
+    Recipe(scaled=False, noise=0.001, refine=True, window=1),
     Recipe(scaled=True, noise=0.1, refine=False, window=1),
     Recipe(scaled=True, noise=0.3, refine=True, window=5),
     Recipe(scaled=True, noise=0.3, refine=True, window=15),
@@ -118,20 +119,12 @@ def _guess_hidden(task: Task, batch: Batch, rng: "np.random.Generator", recipe: 
 
     Each is found from what earlier ones left unexplained in its children and their other parents.
     """
-    layout, nodes = task.layout, [node for nodes in slices_of(task.model) for node in nodes]
-    columns = dict(zip(layout.number, by_variable(layout, batch.states, batch.values), strict=True))
-    waiting = sorted(task.hidden, key=lambda v: not v.discrete)
+    columns = batch.columns(task.layout)
+    nodes = [node for nodes in slices_of(task.model) for node in nodes]
     lasting = {base(v.name) for node in nodes for v in node.parents if v.name != base(v.name)}
     left: dict[str, Array] = {}
-    while True:
-        unknown = {v.name for v in waiting}
-        ready = ((v, names) for v in waiting if (names := _informants(v, nodes, unknown)))
-        if (found := next(ready, None)) is None:
-            return
-        variable, names = found
-        left = {
-            name: standardised(columns[name], recipe.scaled) for name in names if name not in left
-        } | left
+    for variable, names in _in_turn(task.hidden, nodes):
+        left |= {n: standardised(columns[n], recipe.scaled) for n in names if n not in left}
         features = np.hstack([left[name] for name in names])
         if variable.discrete:
             window = recipe.window if variable.name in lasting else 1
@@ -143,22 +136,41 @@ def _guess_hidden(task: Task, batch: Batch, rng: "np.random.Generator", recipe: 
         columns[variable.name][:] = guess
         ends = np.cumsum([left[name].shape[1] for name in names])
         left |= zip(names, np.split(features - explained, ends[:-1], 1), strict=True)
-        waiting.remove(variable)
 
 
-def _informants(variable: Variable, nodes: Sequence[Node], unknown: set[str]) -> list[str]:
-    """List a variable's known children and, if it is discrete, their known continuous parents."""
-    children = [n for n in _children(variable, nodes) if n.child.name not in unknown]
-    beside = [base(v.name) for n in children for v in n.parents if not v.discrete]
-    names = dict.fromkeys([*(node.child.name for node in children), *beside * variable.discrete])
-    return [name for name in names if name not in unknown]
+def _in_turn(
+    hidden: Sequence[Variable], nodes: Sequence[Node]
+) -> Iterator[tuple[Variable, list[str]]]:
+    """Yield each variable once it has a known child, the discrete ones first, with what is known.
+
+    That is its children and, if it is discrete, their continuous parents.
+    """
+    children, ranked = _children(nodes), sorted(hidden, key=lambda v: not v.discrete)
+    unknown, parents = {v.name: rank for rank, v in enumerate(ranked)}, defaultdict(list)
+    for node in nodes:
+        parents[node.child.name] += [base(v.name) for v in node.parents]
+    ready = list(unknown.values())
+    while ready:
+        variable = ranked[heapq.heappop(ready)]
+        known = [node for node in children[variable.name] if node.child.name not in unknown]
+        if variable.name not in unknown or not known:
+            continue
+        beside = [base(v.name) for node in known for v in node.parents if not v.discrete]
+        names = dict.fromkeys([*(node.child.name for node in known), *beside * variable.discrete])
+        yield variable, [name for name in names if name not in unknown]
+        del unknown[variable.name]
+        for name in parents[variable.name]:
+            if name in unknown:
+                heapq.heappush(ready, unknown[name])
 
 
-def _children(variable: Variable, nodes: Sequence[Node]) -> list[Node]:
-    name = variable.name
-    return [
-        n for n in nodes if n.child != variable and any(base(v.name) == name for v in n.parents)
-    ]
+def _children(nodes: Sequence[Node]) -> defaultdict[str, list[Node]]:
+    """List the children of each variable, other than itself a step later."""
+    children = defaultdict(list)
+    for node in nodes:
+        for name in {base(v.name) for v in node.parents} - {node.child.name}:
+            children[name].append(node)
+    return children
 
 
 def stalled(training: Training) -> str | None:
@@ -167,19 +179,18 @@ def stalled(training: Training) -> str | None:
     EM never leaves such a point. Only children that are being fitted count as a reason.
     """
     task = training.task
-    if not task.hidden:
-        return None
-    nodes = slices_of(with_cpds(task.model, task.slots, training.point.cpds))[-1]
-    head, layout = filled(task, task.summary.head, np.random.default_rng(0)), task.layout
-    columns = dict(zip(layout.number, by_variable(layout, head.states, head.values), strict=True))
-    learned, n = {name for _, name in training.wanted}, len(head.weights)
+    families = _children(slices_of(with_cpds(task.model, task.slots, training.point.cpds))[-1])
+    head = filled(task, task.summary.head, np.random.default_rng(0))
+    columns, n = head.columns(task.layout), len(head.weights)
+    learned = {name for _, name in training.wanted}
     for variable in task.hidden:
-        children = _children(variable, nodes)
+        children = families[variable.name]
         if not any(node.child.name in learned for node in children):
             continue
         d = variable.dim or 0
         values = np.arange(variable.size) if variable.discrete else np.eye(d + 1, d)
-        tried = {v: np.concatenate([column] * len(values)) for v, column in columns.items()}
+        names = {base(v.name) for node in children for v in (*node.parents, node.child)}
+        tried = {name: np.concatenate([columns[name]] * len(values)) for name in names}
         tried[variable.name] = values.repeat(n, 0)
         logs = [
             np.reshape(

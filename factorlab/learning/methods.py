@@ -58,13 +58,15 @@ def quasi_newton(training: Training, max_iter: int, tol: float) -> None:
     """Run L-BFGS, whose gradient is that of the expected log-likelihood.
 
     Each stretch of it starts with an EM update, which sets the scales and finds any collapse.
+    While a covariance is held at its floor, only EM goes on.
     """
     ticks = progress(range(max_iter), "L-BFGS", max_iter)
     for _ in ticks:
         _update(training, tol)
         if training.converged:
             return
-        if (left := min(max_iter - len(training.trace), RECENTRE)) > 0:
+        left = min(max_iter - len(training.trace), RECENTRE)
+        if left > 0 and not any(learner.floors for learner in training.learners):
             _descend(training, left, tol, ticks)
 
 

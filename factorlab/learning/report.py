@@ -22,7 +22,7 @@ MOST_LISTED = 1000  # parent states without data, for each node
 
 def report(training: "Training") -> Fit:
     """Describe the last finished update."""
-    task, point, notes = training.task, training.point, list[str]()
+    task, point, notes, gaps = training.task, training.point, list[str](), list[str]()
     unseen, floored, cpds, size = {}, {}, [], 0
     for slot, learner, cpd in zip(task.slots, training.learners, point.cpds, strict=True):
         name, parents = slot.name, [v for v in slot.node.parents if v.discrete]
@@ -32,13 +32,13 @@ def report(training: "Training") -> Fit:
             unseen[name] = [
                 _labels(parents, at) for at in np.argwhere(empty)[:MOST_LISTED].tolist()
             ]
-            notes.append(
-                f"{name!r} has no data for {empty.sum():,} of {empty.size:,} parent states"
-            )
+            gaps.append(f"{name!r} has no data for {empty.sum():,} of {empty.size:,} parent states")
         if learner.floors:
             floored[name] = [(_labels(parents, at), floor) for at, floor in learner.floors.items()]
             notes.append(collapse(name, floored[name]))
         notes += [f"{name!r}: {learner.note}"] * bool(learner.note)
+    if task.prior and not any(learner.prior for learner in training.learners):
+        notes.append("no node that was fitted takes this prior")
     if not training.exact:
         notes.append("the E step and the log-likelihoods are approximate")
     conjugate = None
@@ -53,7 +53,7 @@ def report(training: "Training") -> Fit:
     trace.flags.writeable = False
     model = with_cpds(task.model, task.slots, cpds)
     figures = trace, point.log_likelihood, size, training.cases
-    return Fit(model, training.converged, *figures, unseen, floored, tuple(notes), conjugate)
+    return Fit(model, training.converged, *figures, unseen, floored, (*notes, *gaps), conjugate)
 
 
 def collapse(name: str, floored: Sequence[tuple[dict[str, Any], Array]]) -> str:

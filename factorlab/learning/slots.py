@@ -43,8 +43,6 @@ def slices_of(model: Directed) -> Sequence[list[Node]]:
 
 def find_slots(model: Directed, fixed: Fixed) -> list[Slot]:
     """List the CPDs that have parameters which are neither `fixed` nor marked as such."""
-    held = dict(fixed) if isinstance(fixed, Mapping) else dict.fromkeys(as_names([fixed]), True)
-    look_up(list(held), model.variables)
     groups: dict[str, list[tuple[int, Node]]] = {}
     if isinstance(model, DBN):
         for first, later in zip(*model.slices(), strict=True):
@@ -54,6 +52,10 @@ def find_slots(model: Directed, fixed: Fixed) -> list[Slot]:
         for node in model.nodes():
             name = node.child.name
             groups.setdefault(model.ties.get(name, name), []).append((0, node))
+    held = dict(fixed) if isinstance(fixed, Mapping) else dict.fromkeys(as_names([fixed]), True)
+    look_up(list(held), dict(model.variables) | dict.fromkeys(groups))
+    if wrong := [given for given in held.values() if not isinstance(given, bool | Iterable)]:
+        raise ModelError(f"fixed must give each node a list of parameters, not {wrong[0]!r}")
     slots = []
     for name, places in groups.items():
         cpd = places[0][1].cpd
@@ -64,6 +66,7 @@ def find_slots(model: Directed, fixed: Fixed) -> list[Slot]:
                 given = _of_slice(given, kind, len(places) == 2, node.child.name)
             try:
                 free -= cpd.named(given)
+                free -= cpd.named(held.get(name, ()) if name not in model.variables else ())
             except ModelError as error:
                 raise ModelError(f"in fixed[{node.child.name!r}], {error}") from None
         slots += [Slot(name, places, frozenset(free))] * bool(free)
@@ -72,11 +75,11 @@ def find_slots(model: Directed, fixed: Fixed) -> list[Slot]:
 
 def _of_slice(given: Any, kind: int, shared: bool, name: str) -> list[str] | bool:
     """Pick the parameters of one kind of slice: ``"initial"`` and ``"initial.cov"`` are first."""
-    listed = [given] if isinstance(given, str) else list(given)
-    first = [str(p).partition(".")[2] for p in listed if str(p).partition(".")[0] == INITIAL]
+    listed = [str(p).partition(".") for p in ([given] if isinstance(given, str) else given)]
+    first = [tail for head, _, tail in listed if head == INITIAL]
     if first and shared:
         raise ModelError(f"{name!r} has one CPD for all slices, so {INITIAL!r} cannot be fixed")
-    return [p for p in listed if not str(p).startswith(INITIAL)] if kind else "" in first or first
+    return ["".join(p) for p in listed if p[0] != INITIAL] if kind else "" in first or first
 
 
 def with_cpds(model: Directed, slots: Sequence[Slot], cpds: Sequence[CPD]) -> Any:
@@ -101,15 +104,20 @@ def make_learners(
     look_up(list(named), {slot.name: None for slot in slots} | dict(model.variables))
     if wrong := [p for p in (*shared, *named.values()) if not isinstance(p, Prior)]:
         raise ModelError(f"a prior must be like fl.Dirichlet(1) or fl.BDeu(1), not {wrong[0]!r}")
-    learners = []
+    learners, fitted = [], {slot.name for slot in slots}
     for slot in slots:
         (child, parents, cpd, _), names = slot.node, slot.names
         setting = Setting(child, parents, slot.free, None, names <= always, not names <= ever)
         learner = cpd.learner(setting)
-        own = [named[n] for n in (slot.name, *(n.child.name for _, n in slot.places)) if n in named]
-        if own and not isinstance(own[0], learner.priors):
-            kinds = type(cpd).__name__, type(own[0]).__name__
-            raise ModelError(f"{slot.name!r} is a {kinds[0]}, which takes no {kinds[1]} prior")
-        suited: list[Any] = [p for p in (*own, *shared) if isinstance(p, learner.priors)]
-        learners.append(cpd.learner(setting._replace(prior=suited[0])) if suited else learner)
+        keys = [n for n in (slot.name, *(n.child.name for _, n in slot.places)) if n in named]
+        suited = [named[n] for n in keys] or [p for p in shared if isinstance(p, learner.priors)]
+        try:
+            if suited and not isinstance(suited[0], learner.priors):
+                kinds = type(cpd).__name__, type(suited[0]).__name__
+                raise ModelError(f"{slot.name!r} is a {kinds[0]}, which takes no {kinds[1]} prior")
+            learner = cpd.learner(setting._replace(prior=suited[0])) if suited else learner
+        except ModelError:  # a first slice borrows the prior of the later ones only if it suits
+            if not keys or keys[0] == slot.name or keys[0] not in fitted:
+                raise
+        learners.append(learner)
     return learners

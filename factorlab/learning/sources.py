@@ -107,7 +107,8 @@ class Chunks(Source):
     def batches(self) -> Iterator[Batch]:
         """Encode each chunk as it comes."""
         start = first = 0
-        for number, chunk in enumerate(self._chunks() if callable(self._chunks) else self._chunks):
+        chunks = self._chunks() if callable(self._chunks) else self._chunks
+        for number, chunk in enumerate([chunks] if _is_whole(chunks) else chunks):
             try:
                 batch = self._encode(chunk, number)._replace(start=start, first=first)
             except EvidenceError as error:
@@ -124,7 +125,8 @@ class Chunks(Source):
 
 def open_source(data: Any, encode: Encoder, once: bool) -> Source:
     """Tell data in memory from chunks; `once` says whether one reading of these is enough."""
-    if is_table(data) or (encode.dynamic and isinstance(data, list | tuple)):
+    sequences = encode.dynamic and isinstance(data, list | tuple)
+    if is_table(data) or (sequences and not any(map(_is_chunk_of_sequences, data))):
         return Stored(encode(data))
     if isinstance(data, str | np.ndarray | Mapping) or not (callable(data) or np.iterable(data)):
         raise EvidenceError(
@@ -137,6 +139,14 @@ def open_source(data: Any, encode: Encoder, once: bool) -> Source:
             "returns a new iterator, or method='online'"
         )
     return Chunks(data, encode)
+
+
+def _is_whole(data: Any) -> bool:
+    return is_table(data) or not np.iterable(data)
+
+
+def _is_chunk_of_sequences(item: Any) -> bool:
+    return isinstance(item, list | tuple) and all(map(is_table, item))
 
 
 def total_of(batch: Batch, function: Callable[[Batch], T], size: int) -> T:
