@@ -146,7 +146,8 @@ def _in_turn(
     That is its children and, if it is discrete, their continuous parents.
     """
     children, ranked = _children(nodes), sorted(hidden, key=lambda v: not v.discrete)
-    unknown, parents = {v.name: rank for rank, v in enumerate(ranked)}, defaultdict(list)
+    unknown = {v.name: rank for rank, v in enumerate(ranked)}
+    parents = defaultdict[str, list[str]](list)
     for node in nodes:
         parents[node.child.name] += [base(v.name) for v in node.parents]
     ready = list(unknown.values())

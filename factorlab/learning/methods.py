@@ -99,7 +99,7 @@ def _descend(training: Training, iterations: int, tol: float, ticks: Iterator[in
         except (ImpossibleEvidence, ModelError, RangeError, np.linalg.LinAlgError):
             return 1e3 * abs(origin.objective), np.zeros(len(vector))  # beyond float64: step back
 
-    def accept(x: Array, /) -> None:
+    def accept(_: Any, /) -> None:
         next(ticks)
         short = _settled(training.point, latest, tol)
         training.advance(latest, converged=False)
