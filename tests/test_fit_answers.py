@@ -313,10 +313,33 @@ def test_the_first_slice_has_its_own_prior_and_name():
         fl.fit(dbn, data, fixed={"S": ["initials"]})
     with pytest.raises(fl.ModelError, match="shape"):
         fl.fit(dbn, data, {"S": fl.Dirichlet([1, 2, 3])})
-    assert "takes this prior" in fl.fit(dbn, data, fl.L2(1), fixed=None).notes[0]
+    assert fl.fit(dbn, data, fixed=None).n_parameters == 3
 
 
 def test_interventions_may_be_an_array():
     data = pd.DataFrame({"B": [0, 1, 1], "A": [0, 0, 1]})
     model = fl.fit(pair(), data, interventions=np.eye(3, 2, dtype=bool)).model
     assert (model.cpds["A"].table[0], model.cpds["B"].table[0, 1]) == (0.5, 1)
+
+
+def test_a_penalty_that_nothing_takes_is_refused():
+    with pytest.raises(fl.ModelError, match="'Y' takes no L2"):
+        fl.fit(regression(), {"X": [0, 1, 2], "Y": [1, 0, 4]}, fl.L2(1))
+
+
+def test_a_start_that_overflows_is_drawn_again():
+    net = fl.BayesNet()
+    net.add("X", fl.Input(1))
+    net.add("Y", fl.GLM("poisson", [1], 0), ["X"])
+    fit = fl.fit(net, {"X": [0, 0, 1e5, 1e5, 1e5], "Y": [1, 3, 4, 6, None]}, seed=0, tol=1e-12)
+    assert fit.log_likelihood == approx(stats.poisson([2, 2, 5, 5]).logpmf([1, 3, 4, 6]).sum())
+
+
+@pytest.mark.parametrize("slope", [0.1, 0.7, 3.3])
+def test_a_collapse_behind_hidden_parents_is_no_fall(slope):
+    net = fl.BayesNet()
+    net.add("X", fl.Gaussian(0, 1))
+    net.add("Y", fl.Gaussian(0, 1e-12, slope), ["X"])
+    data, fixed = {"X": [0, None], "Y": [0, None]}, {"X": True, "Y": ["weights"]}
+    with pytest.warns(RuntimeWarning, match="collapsed"):
+        assert fl.fit(net, data, fixed=fixed, max_iter=25).floored.keys() == {"Y"}

@@ -30,15 +30,14 @@ class GaussianLearner(Learner[Gaussian]):
     def __init__(self, cpd: Gaussian, setting: Setting) -> None:
         super().__init__(cpd, setting)
         (self._shape, self._x), self._d = parent_shape(self.parents), cpd.mean.shape[-1]
-        self._form, self._tied = cpd.covariance, cpd.tied
+        self._form, self._tied, self._complete = cpd.covariance, cpd.tied, setting.complete
         if self._form != "full" and not self._x and not (cpd.cov * (1 - np.eye(self._d))).any():
             self.reads = Reads.VARIANCES
         # The work is done on `_basis @ child`, in which exact relations are single components.
         basis, variances = forms.decorrelate(cpd.cov, "the covariance")
         self._noisy: Any = variances > 0
-        self._basis = np.where(
-            self._noisy.all(-1, keepdims=True)[..., None], np.eye(self._d), basis
-        )
+        regular = np.asarray(variances.all(-1))[..., None, None]
+        self._basis = np.where(regular, np.eye(self._d), basis)
         self._back = forms.unit_inverse(self._basis)
         self._start = np.where(self._noisy, variances, 1.0)
         self._floor = np.zeros(variances.shape)
@@ -244,6 +243,9 @@ class GaussianLearner(Learner[Gaussian]):
         collapsed = lost.any(-1) | (least < SINGULAR)
         # Each case's log density is only as exact as its residual, and as the covariance's inverse.
         digits = (reach / np.sqrt(np.maximum(variances, 1e-300))).sum(-1) + 1 / (least + SINGULAR)
+        if x and not self._complete:  # posteriors come as covariances, with half the digits
+            terms = spread[..., x:] + (np.abs(weights) @ spread[..., :x, None])[..., 0]
+            digits += (terms**2 / np.maximum(variances, (ROUNDING * terms) ** 2 + 1e-300)).sum(-1)
         self.slack = 4 * forms.EPSILON * float((moments.weight * digits)[~collapsed].sum())
         collapsed = (self._pool(collapsed) > 0 if self._tied else collapsed) & seen[..., 0, 0]
         if (new := collapsed & ~self._floor.any(-1)).any():

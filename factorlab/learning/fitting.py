@@ -16,7 +16,7 @@ from factorlab.learning.cluster import open_dask
 from factorlab.learning.encoding import Encoder
 from factorlab.learning.report import collapse
 from factorlab.learning.result import Fit
-from factorlab.learning.slots import Directed, Fixed, find_slots
+from factorlab.learning.slots import Directed, Fixed, find_slots, require_taken
 from factorlab.learning.sources import Source, Stored, open_source
 from factorlab.learning.starts import Method, Run
 from factorlab.learning.training import Task
@@ -139,6 +139,7 @@ def fit(
     if stream is not None:  # later rows may have gaps anywhere
         summary = dataclasses.replace(summary, always=np.zeros_like(summary.always))
     task = Task(model, slots, encode.layout, source, summary, prior, engine)
+    require_taken(prior, task.learners)
     run = Run(task, method, max_iter, tol, callback, stream)
     result = run.best(init == "data", restarts, seed, client)
     for name, floored in result.floored.items():

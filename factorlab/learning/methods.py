@@ -99,7 +99,7 @@ def _descend(training: Training, iterations: int, tol: float, ticks: Iterator[in
         except (ImpossibleEvidence, ModelError, RangeError, np.linalg.LinAlgError):
             return 1e3 * abs(origin.objective), np.zeros(len(vector))  # beyond float64: step back
 
-    def accept(_: Any, /) -> None:
+    def accept(_: Array, /) -> None:
         next(ticks)
         short = _settled(training.point, latest, tol)
         training.advance(latest, converged=False)
@@ -107,8 +107,8 @@ def _descend(training: Training, iterations: int, tol: float, ticks: Iterator[in
             raise StopIteration
 
     options: Any = {"maxiter": iterations, "ftol": 0, "gtol": 0, "maxcor": 20}
-    start: Any = np.zeros(ends[-1])
-    minimize(cost, start, jac=True, method="L-BFGS-B", callback=accept, options=options)
+    search: Any = minimize  # whose stubs want exact shapes
+    search(cost, np.zeros(ends[-1]), jac=True, method="L-BFGS-B", callback=accept, options=options)
 
 
 def stepwise(training: Training, batches: Iterable[Batch]) -> None:

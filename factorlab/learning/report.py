@@ -37,8 +37,6 @@ def report(training: "Training") -> Fit:
             floored[name] = [(_labels(parents, at), floor) for at, floor in learner.floors.items()]
             notes.append(collapse(name, floored[name]))
         notes += [f"{name!r}: {learner.note}"] * bool(learner.note)
-    if task.prior and not any(learner.prior for learner in training.learners):
-        notes.append("no node that was fitted takes this prior")
     if not training.exact:
         notes.append("the E step and the log-likelihoods are approximate")
     conjugate = None

@@ -1,12 +1,13 @@
 """The sets of parameters that a fit may change: one for each node, tied group or kind of slice."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from factorlab.algebra.factor import as_names
 from factorlab.algebra.variable import look_up
-from factorlab.cpds.base import CPD
+from factorlab.cpds.base import CPD, parent_shape
 from factorlab.cpds.learner import Learner, Setting
+from factorlab.cpds.penalty import L2
 from factorlab.cpds.priors import Prior
 from factorlab.errors import ModelError
 from factorlab.models.bayes_net import BayesNet
@@ -121,3 +122,14 @@ def make_learners(
                 raise
         learners.append(learner)
     return learners
+
+
+def require_taken(prior: Any, make: Callable[[], list[Learner[Any]]]) -> None:
+    """Refuse a penalty on weights that no node takes, though some have weights."""
+    learners = make() if isinstance(prior, L2) else []
+    names = [x.child.name for x in learners if "weights" in x.free and parent_shape(x.parents)[1]]
+    if names and not any(learner.prior for learner in learners):
+        raise ModelError(
+            f"{names[0]!r} takes no L2 prior; a Gaussian's weights are shrunk by "
+            "fl.NormalInverseWishart(precision=strength)"
+        )

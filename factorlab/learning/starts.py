@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from factorlab.aliases import Seed
+from factorlab.errors import ImpossibleEvidence
 from factorlab.learning import guessing, methods
 from factorlab.learning.batch import Batch
 from factorlab.learning.result import Fit
@@ -29,6 +30,10 @@ class _Outcome(NamedTuple):
     merit: tuple[float, float]
     fit: Fit
     flaw: str = ""  # why another start may do better, if it may
+
+    def after(self, flaw: str) -> "_Outcome":
+        note = f"{flaw}, so another start was drawn from the data"
+        return self._replace(fit=dataclasses.replace(self.fit, notes=(note, *self.fit.notes)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,8 +61,7 @@ class Run:
                     done += [self._from(start)]
             best = max(done, key=merit)
             if best.flaw and (again := self._from(Start(True, spare))).merit > best.merit:
-                note = f"{best.flaw}, so another start was drawn from the data"
-                return dataclasses.replace(again.fit, notes=(note, *again.fit.notes))
+                best = again.after(best.flaw)
         except BaseException as error:
             if done := done + vars(error).pop("unfinished", []):
                 vars(error)["fit"] = fit = max(done, key=merit).fit
@@ -71,7 +75,12 @@ class Run:
     def _from(self, start: Start) -> _Outcome:
         training = Training(self.task, self.callback)
         cpds = guessing.drawn(self.task, *start)
-        training.point = Point(cpds, 0.0, 0.0, ()) if self.stream else training.at(cpds)
+        try:
+            training.point = Point(cpds, 0.0, 0.0, ()) if self.stream else training.at(cpds)
+        except ImpossibleEvidence:  # true zeros stay, and raise again
+            if start.everything or not self.max_iter:
+                raise
+            return self._from(Start(True, start.rng)).after("the start was beyond float64")
         try:
             if self.stream is not None:
                 methods.stepwise(training, self.stream)

@@ -1,5 +1,7 @@
 """Weighted means and scatter, kept as square roots so that no digits cancel."""
 
+import contextlib
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +10,7 @@ from factorlab.aliases import Array
 
 CANCELLING = 1e-3  # a variance that is a smaller share of its raw moment is found again
 ILL_CONDITIONED = 1e-5  # so is a scaled scatter with a smaller pivot, by QR
+ROUNDING = 1e-14  # and a smaller pivot than this is nothing else
 CACHE_CELLS = 1 << 15
 
 
@@ -96,7 +99,7 @@ class Moments:
 def _about_one_centre(weights: Array, points: Array, diagonal: bool) -> tuple[Array, ...]:
     """Return the weights, means and scatter by one matrix product, and the states in doubt."""
     (m, n), centre = points.shape, points.mean(1)
-    left, right = np.diag_indices(m) if diagonal else np.triu_indices(m)
+    left, right = _pairs(m, diagonal)
     sums, step = np.zeros((len(weights), 1 + m + len(left))), max(256, CACHE_CELLS // len(left))
     terms = np.ones((sums.shape[1], min(n, step)))
     for start in range(0, n, step):
@@ -116,17 +119,23 @@ def _about_one_centre(weights: Array, points: Array, diagonal: bool) -> tuple[Ar
     return total, centre + shift, scatter, np.flatnonzero(doubtful)
 
 
+@functools.lru_cache(maxsize=16)
+def _pairs(m: int, diagonal: bool) -> tuple[Array, ...]:
+    return np.diag_indices(m) if diagonal else np.triu_indices(m)
+
+
 def square_root(matrix: Array) -> tuple[Array, Array]:
     """Return r with ``r.T @ r = matrix``, and its least pivot at a diagonal of ones."""
     scales = np.sqrt(np.maximum(np.diagonal(matrix, axis1=-2, axis2=-1), 0.0))
     safe = np.where(scales > 0, scales, 1.0)
     scaled = matrix / safe[..., None] / safe[..., None, :]
-    try:
+    pivots = np.zeros(1)
+    with contextlib.suppress(np.linalg.LinAlgError):
         root = np.linalg.cholesky(scaled).mT
         pivots = np.diagonal(root, axis1=-2, axis2=-1) ** 2
-    except np.linalg.LinAlgError:
+    if pivots.min(initial=1.0) < ROUNDING:
         pivots, vectors = np.linalg.eigh(scaled)
-        root = np.sqrt(np.maximum(pivots, 0.0))[..., None] * vectors.mT
+        root = np.sqrt(np.where(pivots < ROUNDING, 0.0, pivots))[..., None] * vectors.mT
     return root * scales[..., None, :], pivots.min(-1, initial=1.0)
 
 
