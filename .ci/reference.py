@@ -41,6 +41,14 @@ RESULTS = """
     .structure:GraphPosterior
     .shown:Shown
 """
+# These are not public, but the docstrings of their page refer to them for options.
+CITED = {
+    "structure": [
+        ".learning.structure.space:Space",
+        ".learning.structure.rules:Rules",
+        ".learning.structure.dataset:read",
+    ]
+}
 # Members that only other layers call. Those named solve_... are in docs/extending.md.
 INTERNAL = re.compile(
     r"solve(_\w+)?|on|believe|parts|prepare|refuse|warn|beside|iterate|sweep|pinned|possible"
@@ -50,12 +58,17 @@ INTERNAL = re.compile(
     r"|spread|report|replace"
 )
 
-Page = dict[str, Any]  # the objects, by the name that users write
+Page = dict[str, Any]  # objects or bare docstrings, by the name that users write
+
+
+def find(place: str) -> Any:
+    """Import an object by its place within the package."""
+    return pkgutil.resolve_name(f"factorlab{place}")
 
 
 def collect() -> dict[str, Page]:
     """Sort the public objects into pages."""
-    results = [pkgutil.resolve_name(f"factorlab{place}") for place in RESULTS.split()]
+    results = [find(place) for place in RESULTS.split()]
     pages: dict[str, Page] = {topic: {} for topic in TOPICS}
     for name in sorted(fl.__all__, key=str.lower):
         item = getattr(fl, name)
@@ -68,6 +81,8 @@ def collect() -> dict[str, Page]:
         module = getattr(fl, topic)
         items = {f"fl.{topic}.{name}": getattr(module, name) for name in module.__all__}
         pages[topic] = {name: item for name, item in items.items() if item not in results}
+        for place in CITED.get(topic, ()):
+            pages[topic][place.partition(":")[2]] = find(place).__doc__
     return pages
 
 
@@ -108,7 +123,8 @@ def paragraphs(text: str) -> list[str]:
 
 def describe(item: Any) -> list[str]:
     """Convert a NumPy-style docstring to blocks of Markdown."""
-    text, *sections = re.split(r"^(\w[\w ]*)\n-{3,}\n", inspect.getdoc(item) or "", flags=re.M)
+    text = inspect.cleandoc(item) if isinstance(item, str) else inspect.getdoc(item) or ""
+    text, *sections = re.split(r"^(\w[\w ]*)\n-{3,}\n", text.replace("::\n", ":\n"), flags=re.M)
     blocks, entries = paragraphs(text), []
     for title, body in zip(sections[::2], sections[1::2], strict=True):
         if title in ("Notes", "Examples"):
@@ -148,11 +164,14 @@ def members(cls: type, documented: set[type]) -> dict[str, Any]:
 def entry(name: str, item: Any, documented: set[type]) -> list[str]:
     """Write the section of one public name."""
     blocks = [f"## {name.rpartition('.')[2]}"]
+    if isinstance(item, str):
+        return [*blocks, "Not public; the functions above pass options on to it.", *describe(item)]
     if not inspect.isclass(item):
         return [*blocks, f"`{name}{signature(item)}`", *describe(item)]
     heading = []
-    if name.startswith("fl.") and inspect.isfunction(item.__init__):
-        heading.append(f"`{name}{signature(item.__init__)}`")
+    if name.startswith("fl.") and not issubclass(item, Exception):
+        called = signature(item.__init__) if inspect.isfunction(item.__init__) else "()"
+        heading.append(f"`{name}{called}`")
     bases = [base for base in item.__mro__[1:] if base in documented]
     if bases and bases[0].__name__ != "Shown":
         heading.append(f"Extends `{bases[0].__name__}`.")
