@@ -90,3 +90,10 @@ def test_evidence_is_drawn_for_continuous_variables_and_inputs(data):
     net.add("U", fl.Input(2))
     evidence, soft = data.draw(fl.testing.evidence(net)), data.draw(fl.testing.soft_evidence(net))
     fl.testing.assert_engines_agree(fl.JunctionTree(net), fl.Enumeration(net), evidence, soft)
+
+
+@settings(max_examples=10)
+@given(*[testing.factors(sr.Gaussian, max_variables=1)] * 2)
+def test_gaussian_factors_are_drawn(f, g):
+    names = (f * g).names
+    assert (f * g).mean == pytest.approx((g * f).transpose(names).mean)

@@ -12,6 +12,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from factorlab.algebra.factor import Factor
+from factorlab.algebra.gaussian.factor import Gaussian, GaussianFactor
 from factorlab.algebra.semiring import Semiring
 from factorlab.algebra.semirings import Counting, SumProduct
 from factorlab.algebra.variable import Variable
@@ -30,6 +31,7 @@ _POOL = (
     Variable("E", ["no", "yes"]),
     Variable("F", [2, 0, 3, 1]),
 )
+_VECTORS = Variable("x", dim=1), Variable("y", dim=2)
 _VALUES = st.integers(-40, 40).map(lambda eighths: eighths / 8)
 _TIED = st.sampled_from([1.0, 0.0, 2.0, 0.5])
 _ORDINARY = st.floats(0.01, 10.0)
@@ -58,11 +60,18 @@ def factors(
     """Draw one factor over some of `variables`. Any two that are drawn can be multiplied.
 
     Cells are weights converted to `semiring`; without a ``from_weight``, they are the weights.
+    A `Gaussian` factor is also over ``x`` (1,), ``y`` (2,) or both, with a proper density.
     """
     scope = draw(st.permutations(variables))[: draw(st.integers(0, max_variables))]
     shape = [variable.size for variable in scope]
     if semiring == Counting:
         return Factor(scope, draw(_array(st.sampled_from([1, 0, 2, 3, 10**30]), shape)), Counting)
+    if semiring is Gaussian:
+        vectors = draw(st.permutations(_VECTORS))[: draw(st.integers(1, 2))]
+        n = sum(vector.dim or 0 for vector in vectors)
+        mean, root, logs = (draw(_array(_VALUES, [*shape, *tail])) for tail in ([n], [n, n], []))
+        cov = root @ root.mT + np.eye(n)
+        return GaussianFactor.from_moments([*scope, *vectors], mean, cov, logs)
     table = draw(weights(shape, extreme))
     return (
         Factor(scope, table).to(semiring)

@@ -165,6 +165,8 @@ class ForwardBackward:
                 if v not in solution.data.observed or not path[0].shape[1]
             ]
             assignment = {v.name: _labels(v.states)[x] if v.discrete else x for v, x in hidden}
+            for array in assignment.values():
+                array.flags.writeable = False
             explanations.append(Explanation(assignment, score))
         if not explanations:
             raise ImpossibleEvidence("the sequence has probability zero")
