@@ -305,6 +305,9 @@ def test_a_start_beyond_float64_is_only_badly_scaled():
     starts = (network(fl.GLM("poisson", [w, w], 0), [X]) for w in (0, 1))
     calm, wild = (fl.fit(start, data | {"Y": y}, fixed=["X"]) for start in starts)
     assert wild.log_likelihood == pytest.approx(calm.log_likelihood)
+    assert wild.log_likelihoods[0] == pytest.approx(
+        fl.fit(calm.model, data | {"Y": y}, fixed=["X"], init="data").log_likelihoods[0]
+    )
 
 
 def test_an_mlp_through_every_case_is_held_off_collapse():
@@ -337,3 +340,11 @@ def test_many_inputs_reach_a_zero_gradient(family, rows):
             mean, seen = mean / mean.sum(1, keepdims=True), np.eye(3)[seen]
         assert (seen - mean).sum(0) == pytest.approx(0, abs=1e-5)
         assert (seen - mean).T @ x[c == state] == pytest.approx(2 * found.weights[state], abs=1e-5)
+
+
+def test_values_outside_a_glm_s_support_are_named_also_among_gaps():
+    model, x = network(fl.GLM("gamma", [0, 0], 0, shape=2), [X]), np.eye(4, 2)
+    for last, message in (3, "the value -1"), (None, "rows, counted from 0: 1"):
+        with pytest.raises(fl.ImpossibleEvidence, match=message):
+            fl.fit(model, {"X": x, "Y": [1, -1, 2, last]}, fixed=["X"])
+    assert fl.fit(model, {"X": x}, init="data", seed=0).model.cpds["Y"].shape == 2

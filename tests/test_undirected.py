@@ -317,3 +317,11 @@ def test_an_interrupt_between_restarts_keeps_the_first(monkeypatch):
     assert caught.value.fit.log_likelihood == pytest.approx(np.log(4 / 27))
     with pytest.raises(fl.ModelError, match="no conjugate prior"):
         _ = caught.value.fit.posterior
+
+
+def test_a_callback_gets_every_step():
+    data, steps = {"A": ["no", "no", "yes", "yes"], "B": [0, 1, 1, 2]}, []
+    fit = fl.fit(ones([A, B]), data, fl.L2(1), callback=steps.append)
+    assert [step.iterations for step in steps] == list(range(1, fit.iterations + 1))
+    second = fl.fit(steps[1].model, data, max_iter=0)
+    assert second.log_likelihood == pytest.approx(fit.log_likelihoods[2])

@@ -1,7 +1,6 @@
 """Learning a `Softmax` or a `GLM`: a concave problem for each state of the discrete parents."""
 
 import abc
-import functools
 import math
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -24,7 +23,6 @@ from factorlab.errors import ImpossibleEvidence
 Linear = TypeVar("Linear", bound=Softmax | GLM)
 
 STARTING_STEPS = 3
-LOWEST = -1e300  # such a start is only badly scaled, and rules no case out
 MOST_MIXED = 1e8  # a larger input would drown the others in a basis that mixes them
 MOST_SHAPE = 1e12  # of a gamma whose data have no spread
 
@@ -91,9 +89,7 @@ class LinearLearner(Learner[Linear]):
     def start(self, cpd: Linear, statistics: Rows, rng: "np.random.Generator") -> Linear:
         """Go part of the way to a fit of the guess, and add a little noise."""
         if self._complete:  # the first update finds the one top from anywhere
-            return cast(
-                Linear, cpd.replace(**{k: 0 * getattr(cpd, k) for k in self.free - {"shape"}})
-            )
+            return self._zeroed(cpd)
         site = self._site(cpd, statistics, afresh=True)
         points = self._problem(cpd, site, statistics).solve(STARTING_STEPS)[0]
         return self._at(cpd, site, points + rng.normal(0, 0.3 / len(self._moves), points.shape))
@@ -131,6 +127,10 @@ class LinearLearner(Learner[Linear]):
         found = inner.update(start, OneBlock(block._replace(parents=[*index, x @ basis])))
         self.unseen, self.note, self.converged = inner.unseen, inner.note, inner.converged
         return cast(Linear, found.replace(weights=found.weights @ basis.T))
+
+    def _zeroed(self, cpd: Linear) -> Linear:
+        zeros = {name: 0 * getattr(cpd, name) for name in self.free - {"shape"}}
+        return cast(Linear, cpd.replace(**zeros))
 
     def _coefficients(self, cpd: Linear) -> Array:
         both = np.concatenate([cpd.bias[..., None], cpd.weights], -1)
@@ -217,10 +217,20 @@ class GLMLearner(LinearLearner[GLM]):
         return super().size(cpd) + self._states * ("shape" in self.free)
 
     def log_likelihood(self, cpd: GLM, statistics: Rows) -> float:
-        """Return the expected log-likelihood, or `LOWEST` if the weights put it beyond float64."""
-        if (value := super().log_likelihood(cpd, statistics)) == -np.inf:
-            statistics.total(functools.partial(self._check, cpd))
-        return max(value, LOWEST)
+        """Return the expected log-likelihood, and name any value outside the support."""
+        value = super().log_likelihood(cpd, statistics)
+        if value == -np.inf and (outside := _outside(cpd, statistics)):
+            raise ImpossibleEvidence(
+                f"{self.child.name!r} has the value {outside[0]:g}, which no {cpd.family} GLM "
+                "like its own can give"
+            )
+        return value
+
+    def start(self, cpd: GLM, statistics: Rows, rng: "np.random.Generator") -> GLM:
+        """Fit the guess, unless it is impossible; if the data are too, the E step says where."""
+        if not self._complete and _outside(cpd, statistics):
+            return self._zeroed(cpd)
+        return super().start(cpd, statistics, rng)
 
     def update(self, cpd: GLM, statistics: Rows) -> GLM:
         """Find the top. Only a prior makes the best weights depend on the shape."""
@@ -273,14 +283,13 @@ class GLMLearner(LinearLearner[GLM]):
         )
         return weight, sums / np.where(weight > 0, weight, 1.0)
 
-    def _check(self, cpd: GLM, block: Block) -> int:
-        blank = cpd.replace(weights=0 * cpd.weights, bias=0 * cpd.bias)
-        if len(outside := block.value[blank.log_prob(block.value, block.parents) == -np.inf]):
-            raise ImpossibleEvidence(
-                f"{self.child.name!r} has the value {outside[0, 0]:g}, which no {cpd.family} GLM "
-                "like its own can give"
-            )
-        return 0
+
+def _outside(cpd: GLM, statistics: Rows) -> list[float]:
+    """Return some of the child's values that no parameters can give, if there are any."""
+    blank = cpd.replace(weights=0 * cpd.weights, bias=0 * cpd.bias)
+    return statistics.total(
+        lambda b: list(b.value[blank.log_prob(b.value, b.parents) == -np.inf][:1, 0])
+    )
 
 
 def _excess(shape: Any) -> Any:

@@ -115,13 +115,11 @@ def fit(
         from factorlab.learning.undirected import fit_undirected
 
         unused = {"interventions": interventions, "engine": engine, "client": client}
-        unused |= {"callback": callback, "method='online'": method == "online" or None}
+        unused |= {"method='online'": method == "online" or None}
         if given := [name for name, value in unused.items() if value is not None]:
             raise ModelError(f"{given[0]} is only for a BayesNet or a DBN")
-        options = {"max_iter": max_iter, "tol": tol, "init": init, "restarts": restarts}
-        return fit_undirected(
-            model, data, prior=prior, fixed=fixed, weights=weights, seed=seed, **options
-        )
+        options = prior, fixed, max_iter, tol, init, restarts, seed
+        return fit_undirected(model, data, *options, weights=weights, callback=callback)
 
     encode, slots = Encoder(model, weights, interventions), find_slots(model, fixed)
     stream = None

@@ -35,16 +35,16 @@ SEPARABLE = (
 def fit_undirected(
     model: Any,
     data: Any,
+    prior: Any,
+    fixed: Any,
+    max_iter: int,
+    tol: float,
+    init: str,
+    restarts: int,
+    seed: Seed,
     *,
-    prior: Any = None,
-    fixed: Any = (),
-    weights: Any = None,
-    max_iter: int = 100,
-    tol: float = 1e-6,
-    init: str = "model",
-    restarts: int = 1,
-    seed: Seed = None,
-    callback: Callable[[Fit], Any] | None = None,
+    weights: Any,
+    callback: Callable[[Fit], Any] | None,
 ) -> Fit:
     """Fit a `MarkovNet` of tables or a `CRF`; see `factorlab.fit`."""
     if not isinstance(model, MarkovNet):

@@ -11,14 +11,16 @@ from factorlab.algebra.semirings import MaxPlus, SumProduct
 from factorlab.algebra.solver import Solver
 from factorlab.algebra.tables import Tables
 from factorlab.aliases import Array
+from factorlab.errors import TooLarge
 from factorlab.models.fields.features import Term
 from factorlab.models.fields.grounding import CHUNK_CELLS, Placed, Records, join_cells, split_cells
-from factorlab.planning.limits import Limits, fit
+from factorlab.planning.limits import ADVICE, Limits, fit
 from factorlab.planning.plan import Problem
 from factorlab.planning.program import Goal, Request
 from factorlab.planning.search import search
 
 LEAST_ROWS = 64
+TOO_WIDE = " Likelihoods and predictions need exact inference: use a narrower model, or patches."
 
 
 class RowPasses:
@@ -120,5 +122,8 @@ class RowPasses:
         )
         partly = np.flatnonzero(~self._observed & (self._states.max(1) >= 0))
         request = Request(goal, tuple(partly.tolist()), varying=len(scopes))
-        program = fit(search(problem), request, Limits())
+        try:
+            program = fit(search(problem), request, Limits())
+        except TooLarge as error:  # the usual advice is for engines
+            raise TooLarge(str(error).removesuffix(ADVICE).rstrip() + TOO_WIDE) from None
         return Solver(program, self._model.pack([]), semiring, "auto")
