@@ -289,6 +289,8 @@ def test_chunks_that_are_read_again_fit_as_the_whole_does(kind, monkeypatch):
     assert next(reads) > 5
     assert parts.log_likelihoods == pytest.approx(whole.log_likelihoods)
     assert parts.bic == pytest.approx(whole.bic)
+    once = fl.fit(model, iter(chunks), fl.L2(1), max_iter=1, weights="n")
+    assert once.log_likelihood == pytest.approx(whole.log_likelihoods[1])
 
 
 def test_memory_does_not_grow_with_the_chunks(monkeypatch):

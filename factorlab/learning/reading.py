@@ -28,6 +28,8 @@ class Reader:
 
     def __init__(self, crf: CRF, data: Any, weights: Any) -> None:
         encode, self._crf, self._index = _Encoder(crf, weights), crf, None
+        if isinstance(data, Iterator):  # there is no online fit to read it only once
+            data = list(data).copy
         if is_dask(data):
             self._source = open_dask(data, encode, None)
         else:
