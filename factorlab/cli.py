@@ -27,6 +27,14 @@ if TYPE_CHECKING:
 
 BUNDLED = {"asia": fl.zoo.asia, "sprinkler": fl.zoo.sprinkler}
 
+
+def _path(text: str) -> str:
+    if not text:  # as from an unset variable of the shell
+        raise argparse.ArgumentTypeError("the file's name is empty")
+    return text
+
+
+_FILE: dict[str, Any] = {"metavar": "FILE", "type": _path}
 _MANY: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 
 
@@ -51,15 +59,15 @@ def _parser() -> argparse.ArgumentParser:
     query = command(_query, "print marginals, the best assignment or the plan")
     add = query.add_argument
     add("-e", "--evidence", metavar="NAME=STATE", help="observed states or values", **_MANY)
-    add("--evidence-file", metavar="FILE", help="a UAI evidence file")
+    add("--evidence-file", help="a UAI evidence file", **_FILE)
     add("--case", type=int, metavar="N", help="which case of the evidence file, from 0")
     add("-v", "--variables", metavar="NAME", help="only these; --mpe sums the rest out", **_MANY)
     mode = query.add_mutually_exclusive_group()
     mode.add_argument("--mpe", action="store_true", help="print the most probable assignment")
     mode.add_argument("--plan", action="store_true", help="print the plan without running it")
-    mode.add_argument("--data", metavar="FILE", help="answer each row of a table, as CSV")
-    add("--json", action="store_true", help="print JSON")
-    add("-o", "--output", metavar="FILE", help="write here, and print nothing")
+    mode.add_argument("--data", help="answer each row of a table, as CSV", **_FILE)
+    add("--json", action="store_true", help="print JSON, as for an output named .json")
+    add("-o", "--output", help="write here, and print nothing", **_FILE)
     add("--memory-limit", type=_size, metavar="SIZE", help="in bytes, or such as 500M or 2G")
     add("--max-flops", type=float, default=MAX_FLOPS, metavar="N", help="most multiply-adds")
     add("--executor", choices=["auto", "array", "compiled"], default="auto")
@@ -86,9 +94,9 @@ def _parser() -> argparse.ArgumentParser:
     sample = command(_sample, "draw cases, or the steps of one sequence, as CSV")
     add = sample.add_argument
     add("-n", type=_count, default=1000, help="how many; by default 1000")
-    add("--inputs", metavar="FILE", help="a table of the model's inputs")
+    add("--inputs", help="a table of the model's inputs", **_FILE)
     add("--seed", type=_count)
-    add("-o", "--output", metavar="FILE", help="write here, and print nothing")
+    add("-o", "--output", help="write here, and print nothing", **_FILE)
     _add_table_options(sample)
     return parser
 
@@ -96,7 +104,8 @@ def _parser() -> argparse.ArgumentParser:
 def _add_table_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading a table").add_argument
     add("--names", nargs="+", metavar="NAME", help="the columns, if there is no header")
-    add("--sep", help="the separator")
+    add("--skip", type=_count, metavar="N", help="the number of lines above the table")
+    add("--sep", type=lambda text: text.replace("\\t", "\t"), help="the separator")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark")
     add("--missing", nargs="+", metavar="TEXT", help="what marks a missing cell")
     add("--keep-empty", action=argparse.BooleanOptionalAction, help="take empty rows as cases")
@@ -105,7 +114,9 @@ def _add_table_options(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
-    options = _parser().parse_args(arguments)
+    options = (parser := _parser()).parse_args(arguments)
+    if getattr(options, "case", None) is not None and not options.evidence_file:
+        parser.error("--case needs --evidence-file")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", RuntimeWarning)
@@ -134,7 +145,7 @@ def _show(text: str) -> None:
 
 
 def _complain(message: str) -> None:
-    message = re.sub(r"\b(names|sep|decimal|missing|inputs)=", r"--\1 ", message)
+    message = re.sub(r"\b(names|skip|sep|decimal|missing|inputs)=", r"--\1 ", message)
     print(
         f"factorlab: {_printable(message.replace('keep_empty', '--keep-empty'))}", file=sys.stderr
     )
@@ -144,12 +155,12 @@ def _model(options: argparse.Namespace, *methods: str) -> Any:
     """Load the model, which must have one of `methods` if any are given."""
     model = BUNDLED[options.model]() if options.model in BUNDLED else fl.load(options.model)
     if methods and not any(hasattr(model, method) for method in methods):
-        raise fl.ModelError(f"{options.command} does not take a {type(model).__name__}")
+        raise fl.ModelError(f"{options.command} does not take this {type(model).__name__}")
     return model
 
 
 def _read(options: argparse.Namespace, path: str, model: Any) -> "pd.DataFrame":
-    keys = ("names", "sep", "decimal", "missing", "keep_empty", "encoding")
+    keys = ("names", "skip", "sep", "decimal", "missing", "keep_empty", "encoding")
     return read_data(path, model, **{key: getattr(options, key) for key in keys})
 
 
@@ -187,6 +198,8 @@ def _fit(options: argparse.Namespace) -> str:
 def _sample(options: argparse.Namespace) -> str:
     model = _model(options, "sample", "factors")
     if not hasattr(model, "sample"):
+        if options.inputs:
+            raise fl.ModelError(f"sample takes no inputs for a {type(model).__name__}")
         return _csv(options, fl.infer(model).sample(options.n, seed=options.seed))
     inputs = _read(options, options.inputs, model) if options.inputs else None
     return _csv(options, model.sample(options.n, inputs, options.seed))
@@ -197,6 +210,7 @@ def _query(options: argparse.Namespace) -> str:
     evidence, names = _evidence(model, options), list(dict.fromkeys(options.variables))
     look_up(names, model.variables)
     limits = {"memory_limit": options.memory_limit, "max_flops": options.max_flops}
+    options.json |= extension(options.output or "") == ".json"
     if not options.data:
         result, text = _one_case(options, model, evidence, names, limits)
         return (json.dumps(result, indent=2, default=str) if options.json else text) + "\n"
@@ -251,6 +265,8 @@ def _one_case(
     for name, marginal in marginals.items():
         lines += [(name, str(state), f"{p:.6g}") for state, p in marginal.items()]
     text = _table(lines, f"log evidence: {round(posterior.log_evidence, 12) + 0.0:.10g}")
+    if posterior.log_evidence == -np.inf:  # with nothing left to ask for, the engine does not mind
+        raise fl.ImpossibleEvidence("the evidence has probability zero")
     return {"log_evidence": posterior.log_evidence, "marginals": marginals}, text
 
 

@@ -101,7 +101,8 @@ def test_variables_are_read_off_the_data():
     late = {"V": np.ones((100, 3)), "W": [1.0] * 99 + [0.5], "Z": np.r_[np.ones(99), 0.5]}
     assert [v.dim for v in variables_of(late).values()] == [3, 1, 1]
     whole = {"A": np.arange(200.0), "B": 1e9 + np.arange(200) % 3, "C": np.arange(200)}
-    assert [v.dim for v in variables_of(whole).values()] == [1, 1, None]
+    for columns in (whole, {name: cells.tolist() for name, cells in whole.items()}):
+        assert [v.dim for v in variables_of(columns).values()] == [1, 1, None]
 
 
 @pytest.mark.parametrize(

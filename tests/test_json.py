@@ -98,6 +98,8 @@ def test_a_table_of_another_library_is_saved_as_numbers(again):
     net.add("A", fl.Tabular(pytest.importorskip("torch").tensor([0.25, 0.75])))
     for name in ("model.json", "model.bif"):
         assert_array_equal(again(net, name).cpds["A"].table, [0.25, 0.75])
+    factor = fl.Factor([fl.Variable("A", 2)], pytest.importorskip("torch").tensor([0.5, 2]))
+    assert_array_equal(again(fl.MarkovNet([factor])).singles[0].values, [0.5, 2])
 
 
 class Tabular(fl.Tabular):
@@ -125,6 +127,7 @@ def deep_tree(depth):
         (holding(fl.Deterministic(abs)), "'Mine', the function 'abs'"),
         (holding(fl.Tabular([1.0]), [b"a"]), "'Mine', the class 'bytes'"),
         (holding(deep_tree(150)), "nested over the limit"),
+        (holding(fl.Tabular([1.0]), [10**5000]), "4300 digits"),
         (fl.Tabular([1.0]), "not a Tabular"),
         ({"A": 1}, "not a dict"),
     ],
@@ -143,6 +146,8 @@ def test_the_deepest_tree_that_is_saved_opens(again):
 def test_saving_is_atomic_and_keeps_links_and_permissions(tmp_path, monkeypatch):
     (path := tmp_path / "model.json").write_text("old")
     path.chmod(0o600)
+    if owner := (os.getuid() == 0) * 1234:
+        os.chown(path, owner, owner)
     (link := tmp_path / "link.json").symlink_to(path)
 
     def full(descriptor):
@@ -158,6 +163,7 @@ def test_saving_is_atomic_and_keeps_links_and_permissions(tmp_path, monkeypatch)
     assert (path.read_text(), len(os.listdir(tmp_path))) == ("old", 2)
     fl.save(zoo.asia(), link)
     assert (link.is_symlink(), path.stat().st_mode & 0o777) == (True, 0o600)
+    assert not owner or (path.stat().st_uid, path.stat().st_gid) == (owner, owner)
     assert len(fl.load(path).variables) == 8
 
 

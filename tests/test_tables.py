@@ -135,6 +135,47 @@ def test_long_columns_of_numbers_come_back_to_the_bit(write):
     assert fl.read_data(write(frame.to_csv(index=False, sep=";", decimal=","))).equals(frame)
 
 
+@pytest.mark.parametrize(
+    ("titles", "clear"),
+    [
+        ("Survey, 2024\n", True),
+        ("Survey results, spring\n\n", True),
+        ("# one,two\n# three,four\n", True),
+        ("Survey results, spring\n", False),
+        ("Exported by,Anna\nDate,2024-01-02\n\n", False),
+    ],
+)
+def test_a_title_as_wide_as_the_table_is_no_header(write, titles, clear):
+    path, lines = write(titles + "A,B\nyes,a\nno,b\nyes,b\n"), titles.count("\n")
+    if not clear:
+        with pytest.raises(fl.FormatError, match=f"line 1: .*skip=0 or skip={lines}"):
+            fl.read_data(path)
+    frame = fl.read_data(path, skip=None if clear else lines)
+    assert cells(frame) == {"A": ["yes", "no", "yes"], "B": ["a", "b", "b"]}
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        ("Survey,,,\nBy,Anna,,\nDate,x,,\nA,B,C,D\n1,2,3,4\n", {}, [1]),
+        ("Group,,Health,\nA,B,C,D\n" + "w,x,y,z\n" * 9, {}, ["w"] * 9),
+        ("My survey\n\nA\n1\n2\n", {}, [1, 2]),
+        ("# A B\n1 2\n3 4\n", {}, [1, 3]),
+        ('A\n""\n1.5\n""\n', {}, [None, 1.5, None]),
+        ("A,B\n,\n1,2\n", {"keep_empty": True}, [None, 1]),
+        ("A;B\n1\u2019234.5;x\n", {}, [1234.5]),
+        ("A,B\n-999.0,1\n1.5,2\n", {"missing": [-999]}, [None, 1.5]),
+        ("Survey,,\n1,2,3\n", {"names": pd.Index(["A", "B", "C"])}, [1]),
+        ("x,y\nu,v\nu,w\n", {"names": ["A", "B"], "skip": 1}, ["u", "u"]),
+        ("A,B\nkg,cm\n1,2\n", {"skip": 0}, ["kg", "1"]),
+        ("A\n1,5\n2,25\n", {"model": fl.MarkovNet.from_precision([[1]], names=["A"])}, [1.5, 2.25]),
+    ],
+    ids=range(12),
+)
+def test_a_column_is_read_whole(write, text, options, expected):
+    assert cells(fl.read_data(write(text), **options))["A"] == expected
+
+
 LONG = CSV + BODY * 100
 
 
@@ -158,10 +199,14 @@ LONG = CSV + BODY * 100
         ("Weight;Pain\n1,5;NA\n2.5;NA\n", fl.FormatError, "line 3: .*'2.5'.*decimal mark ','"),
         (CSV.replace("bad", "bäd").encode("cp1252"), fl.FormatError, "line 4: .*not UTF-8"),
         (CSV.encode("utf-16-le"), fl.FormatError, "UTF-16"),
+        ('Tags,Weight\n"1,2",1.234\n', fl.FormatError, "line 2: .*'1.234' may have"),
+        ("id,Weight\na,2\nb,1\nSumme,3\n", fl.FormatError, "line 4: a row of totals"),
+        ("id,Weight\na,2\n\nSource: us,\n", fl.FormatError, "line 4: .*a note"),
+        ("# " + CSV.replace(" ", "_"), fl.EvidenceError, "'# Pain' nearly names"),
         (b"PK\3\4", fl.FormatError, "save the table as CSV"),
         ("\n", fl.FormatError, "no table"),
     ],
-    ids=range(19),
+    ids=range(23),
 )
 def test_a_bad_table_is_named_with_its_line(write, text, error, message):
     with pytest.raises(error, match=f"data.csv.*{message}"):
@@ -179,6 +224,10 @@ def test_no_row_is_lost_or_gained_in_silence(write, monkeypatch):
     numbered = fl.MarkovNet(variables=[fl.Variable("0", 2), fl.Variable("1", 2)])
     with pytest.raises(fl.FormatError, match=r"line 1: .*give names="):
         fl.read_data(write("1,1\n0,1\n0,0\n"), numbered)
+    with pytest.raises(fl.FormatError, match="line 1: this row has 1 cells"):
+        fl.read_data(write("no\nyes,a,b\nno,a,b\n"), names=["A", "B", "C"])
+    with pytest.raises(fl.FormatError, match=r"line 1: .*skip=1"):
+        fl.read_data(write("Weight,Height\nkg,cm\n70,180\n"))
     with pytest.raises(fl.FormatError, match="leave out names"):
         fl.read_data(write(CSV), names=list(CELLS))
     with pytest.raises(fl.FormatError, match=r"line 3: .*keep_empty"):
@@ -250,6 +299,17 @@ def test_a_batch_of_queries(run, write):
     assert "both" in run("query clinic.json --data data.csv -e Visits=1", 1)
     write("Weight;Pain\n1.234;NA\n")
     assert "--decimal" in run("query clinic.json --data data.csv", 1)
+
+
+def test_no_option_is_passed_over(run, tmp_path):
+    for wrong in (["--data", ""], ["-o", ""], ["--case", "1"]):
+        with pytest.raises(SystemExit, match="2"):
+            main(["query", "asia", *wrong])
+    run("query asia -o answer.json")
+    answer = json.loads((tmp_path / "answer.json").read_text())
+    assert answer["marginals"]["Smoker"]["no"] == pytest.approx(0.5)
+    never = "Cloudy=no Sprinkler=no Rain=no WetGrass=yes"
+    assert "probability zero" in run(f"query sprinkler --json -e {never}", 1)
 
 
 def test_no_label_starts_a_formula(run):

@@ -87,7 +87,7 @@ def save(model: Any, path: Path) -> None:
         data = writer.write(model).encode(errors="backslashreplace")  # for JSON's lone surrogates
         if len(data) > source.MOST_BYTES:
             raise FormatError(f"it would be over the limit of {format_bytes(source.MOST_BYTES)}")
-    except FormatError as error:
+    except ValueError as error:  # a FormatError, or an integer too long for Python to write
         hint = "" if extension(path) == ".json" else "; save it as .json"
         raise FormatError(f"{os.fspath(path)}: {error}{hint}") from None
     write_atomically(path, data)
@@ -120,6 +120,7 @@ def read_data(
     model: Any = None,
     *,
     names: Sequence[str] | None = None,
+    skip: int | None = None,
     sep: str | None = None,
     decimal: str | None = None,
     missing: Collection[str] | None = None,
@@ -138,13 +139,15 @@ def read_data(
         Its variables' cells are checked, and become its labels. A state called ``NA`` stays one.
     names : list of str, optional
         The columns of a file that has no header.
+    skip : int, optional
+        The number of lines above the header, or above the data if `names` is given.
     sep : str, optional
         One character; ``" "`` stands for any run of spaces and tabs.
     decimal : {".", ","}, optional
     missing : list of str, optional
         What marks a missing cell, besides nothing; by default ``?``, ``NA`` and the like.
     keep_empty : bool, optional
-        Whether an empty row between others is a case with every cell missing. By default it is
+        Whether an empty row above others is a case with every cell missing. By default it is
         skipped; for a `DBN`, whose time it would shift, it is refused.
     encoding : str
 
@@ -163,4 +166,4 @@ def read_data(
     """
     from factorlab.io.tables.reading import read_table
 
-    return read_table(path, model, names, sep, decimal, missing, keep_empty, encoding)
+    return read_table(path, model, names, skip, sep, decimal, missing, keep_empty, encoding)

@@ -17,19 +17,19 @@ def write_atomically(path: Path, data: bytes) -> None:
         import gzip
 
         data = gzip.compress(data, 6, mtime=0)
-    mode = os.stat(path).st_mode if os.path.exists(path) else None
-    if mode is not None and not stat.S_ISREG(mode):  # a pipe or a device must not be replaced
+    old = os.stat(path) if os.path.exists(path) else None
+    if old and not stat.S_ISREG(old.st_mode):  # a pipe or a device must not be replaced
         with open(path, "wb") as file:
             file.write(data)
         return
     target = os.path.realpath(path)
     draft = os.path.join(os.path.dirname(target), f".factorlab-{os.urandom(8).hex()}.tmp")
     try:
-        if mode is not None and not os.access(target, os.W_OK):
+        if old and not os.access(target, os.W_OK):
             raise OSError(errno.EACCES, os.strerror(errno.EACCES))
         with open(draft, "xb") as file:
-            if mode is not None:
-                os.chmod(draft, stat.S_IMODE(mode))
+            if old:
+                _inherit(draft, old)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
@@ -40,6 +40,15 @@ def write_atomically(path: Path, data: bytes) -> None:
     finally:
         with contextlib.suppress(OSError):
             os.remove(draft)
+
+
+def _inherit(draft: str, old: os.stat_result) -> None:
+    """Take over a file's group, owner and permissions, as far as this user may."""
+    with contextlib.suppress(OSError, AttributeError):  # Windows has no chown
+        os.chown(draft, -1, old.st_gid)
+        os.chown(draft, old.st_uid, -1)
+    kept = os.stat(draft).st_gid == old.st_gid  # another group does not get this one's rights
+    os.chmod(draft, stat.S_IMODE(old.st_mode) & (~0 if kept else ~stat.S_IRWXG))
 
 
 def spell(numbers: Array) -> list[str]:

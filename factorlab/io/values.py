@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from factorlab.algebra.factor import Factor
 from factorlab.algebra.variable import Variable
 from factorlab.cpds.base import CPD
 from factorlab.errors import Error, FormatError
@@ -84,6 +85,7 @@ class Encoder:
     def encode(self, value: Any, depth: int = 0) -> Any:
         """Return the JSON value, or raise `FormatError`."""
         value = value.item() if isinstance(value, np.generic) else value
+        value = value.detach() if isinstance(value, Factor) and value.foreign else value
         kind = type(value)
         if value is None or kind in (str, int, bool) or (kind is float and math.isfinite(value)):
             return value

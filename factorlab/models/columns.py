@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 UNKNOWN = -2
 COMPONENT = re.compile(r"(.+)\[(\d{1,9})\]", re.DOTALL)
 
-_SEPARATORS = re.compile(r"""[\s_.\-'"\[\]\ufeff]""")
+_SEPARATORS = re.compile(r"""[\s_.#\-'"\[\]\ufeff]""")
 
 
 class CellError(EvidenceError):

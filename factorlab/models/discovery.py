@@ -103,8 +103,9 @@ def _variable(name: str, parts: dict[str, Any], states: Any) -> tuple[Variable, 
         seen = np.zeros(len(labels) + 1, bool)
         seen[slice(None) if early.all() else codes] = True
         labels = [x for x in itertools.compress(labels, seen) if not is_missing(x)]
+        floats = _holds_floats(column) or all(map(_whole, labels))
+        measured = floats and len(labels) > MOST_WHOLE and codes.min() >= 0
         labels = [int(x) if _whole(x) and abs(x) < 1e9 else x for x in labels]
-        measured = len(labels) > MOST_WHOLE and _holds_floats(column) and codes.min() >= 0
         if states is None and (measured or any(isinstance(x, float | np.floating) for x in labels)):
             return Variable(name, dim=1), None
         labels = _sorted(dict.fromkeys(labels))

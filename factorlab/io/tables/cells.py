@@ -7,7 +7,7 @@ MISSING = ("?", "NA")
 #: These may be labels, so they count only in a column of numbers or of a model's variable.
 MOSTLY_MISSING = ("N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "*")
 
-_GAPS = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}'"  # between groups of thousands
+_GAPS = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}'\u2019"  # between groups of thousands
 _MINUS = "\N{MINUS SIGN}"
 
 
@@ -21,12 +21,12 @@ _COLUMNS = {mark: re.compile(rf"(?:{one}\n)*+", re.ASCII) for mark, one in _NOTA
 NUMBER = re.compile("|".join(_NOTATIONS.values()), re.ASCII)
 
 _FORMULA = re.compile(r"'*+(?:[\t\r]|\s*+[-+=@])")
-_PLAIN_NUMBER = re.compile(r"[-+]?\d+(?:\.\d+)?(?:e[-+]?\d+)?", re.ASCII)
+PLAIN_NUMBER = re.compile(r"[-+]?\d+(?:\.\d+)?(?:e[-+]?\d+)?", re.ASCII)
 
 
 def guarded(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would take for a formula."""
-    return "'" + text if _FORMULA.match(text) and not _PLAIN_NUMBER.fullmatch(text) else text
+    return "'" + text if _FORMULA.match(text) and not PLAIN_NUMBER.fullmatch(text) else text
 
 
 def unguarded(text: str) -> str:

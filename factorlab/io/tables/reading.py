@@ -1,7 +1,8 @@
 """Read a table of data."""
 
+import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from factorlab.aliases import Array
 from factorlab.errors import EvidenceError, FormatError
 from factorlab.io.source import Path, Source
 from factorlab.io.tables.cells import MISSING, NUMBER
-from factorlab.io.tables.layout import find_layout, looks_like_data
+from factorlab.io.tables.header import is_word, looks_like_data
+from factorlab.io.tables.layout import find_layout
 from factorlab.io.tables.splitting import Body, Column
 from factorlab.io.tables.typist import AmbiguousCellError, Typist
 from factorlab.models.columns import CellError, column_names, pick_columns
@@ -20,11 +22,17 @@ from factorlab.models.dbn import DBN
 
 MOST_BYTES = 1 << 30  # of a data file, before and after decompression
 
+_TOTALS = re.compile(
+    r"(?:grand )?totals?|totaal|totale|sum|summ[ae]|somme|suma|gesamt(?:ergebnis)?|average|mean",
+    re.IGNORECASE,
+)
+
 
 def read_table(
     path: Path,
     model: Any,
     names: Sequence[str] | None,
+    skip: int | None,
     sep: str | None,
     decimal: str | None,
     missing: Collection[str] | None,
@@ -32,27 +40,29 @@ def read_table(
     encoding: str,
 ) -> pd.DataFrame:
     """Do the work of `factorlab.read_data`."""
-    _check_options(model, names, sep, decimal, missing)
+    _check_options(model, skip, sep, decimal)
+    headers, gaps = _texts("names", names), _texts("missing", missing)
+    if headers == []:
+        raise FormatError("names must list the columns")
     variables = list(model.variables.values()) if model is not None else []
     source, accepted = _read_text(path, encoding), column_names(variables)
     in_time = isinstance(model, DBN) or getattr(model, "sequential", False)
     try:
-        layout = find_layout(source.text, accepted, names and list(map(str, names)), sep)
+        layout = find_layout(source.text, accepted, headers, sep, skip)
         body = Body(source.text, layout)
         rows = _kept_rows(body, keep_empty, in_time)
         columns = _named(body.columns, rows, accepted, layout.skipped)
-        if names is not None or model is None:
+        if names is not None or (model is None and skip is None):
             _check_header(columns, names is not None, layout.skipped)
-        if model is None and len(rows) > 1 and _is_total(columns):
-            raise FormatError(
-                f"line {body.line(int(rows[-1]))}: a row of totals is no case; remove it"
-            )
+        if len(rows) > 1 and columns and _is_footer(columns, rows, accepted):
+            line = body.line(int(rows[-1]))
+            raise FormatError(f"line {line}: a row of totals or a note is no case; remove it")
     except FormatError as error:
         raise FormatError(f"{source.name}, {error}") from None
     try:
         if variables:
             pick_columns(variables, dict.fromkeys(column.name for column in columns))
-        typist = Typist(columns, accepted, layout.sep, decimal, missing)
+        typist = Typist(columns, accepted, layout.sep, decimal, gaps)
         converted = {column.name: typist.convert(column) for column in columns}
     except CellError as error:
         kind = FormatError if isinstance(error, AmbiguousCellError) else EvidenceError
@@ -63,15 +73,21 @@ def read_table(
     return pd.DataFrame(converted, index, copy=False)
 
 
-def _check_options(model: Any, names: Any, sep: Any, decimal: Any, missing: Any) -> None:
+def _check_options(model: Any, skip: Any, sep: Any, decimal: Any) -> None:
     if model is not None and not hasattr(model, "variables"):
         raise FormatError(f"expected a model after the path, not a {type(model).__name__}")
     if decimal not in (None, ".", ","):
         raise FormatError(f"decimal must be '.' or ',', not {decimal!r}")
-    if sep is not None and (len(sep) != 1 or not sep.isascii() or sep in '"\r\n\0'):
+    if sep is not None and not re.fullmatch(r'[^"\r\n\0\x80-\U0010ffff]', str(sep)):
         raise FormatError(f"sep must be one ASCII character, not {sep!r}")
-    if isinstance(names, str) or isinstance(missing, str) or (names is not None and not len(names)):
-        raise FormatError("names and missing must be lists of strings")
+    if skip is not None and not (isinstance(skip, int) and skip >= 0):
+        raise FormatError(f"skip must be a number of lines, not {skip!r}")
+
+
+def _texts(option: str, given: Any) -> list[str] | None:
+    if isinstance(given, str) or not isinstance(given, Iterable | None):
+        raise FormatError(f"{option} must be a list of strings, not {given!r}")
+    return None if given is None else list(map(str, given))
 
 
 def _read_text(path: Path, encoding: str) -> Source:
@@ -94,15 +110,15 @@ def _read_text(path: Path, encoding: str) -> Source:
 
 def _kept_rows(body: Body, keep_empty: bool | None, in_time: bool) -> Array:
     rows = np.flatnonzero(~body.empty)
-    if not len(rows) or rows[-1] - rows[0] < len(rows):
+    if not len(rows) or rows[-1] < len(rows):
         return rows
     if keep_empty is None and in_time:
-        line = body.line(int(rows[(np.diff(rows) > 1).argmax()]) + 1)
+        line = body.line(int(body.empty.argmax()))
         raise FormatError(
             f"line {line}: this empty row may be a step with nothing observed, or no step; "
             "give keep_empty, or mark its cells with '?'"
         )
-    return np.arange(rows[0], rows[-1] + 1) if keep_empty else rows
+    return np.arange(rows[-1] + 1) if keep_empty else rows
 
 
 def _named(
@@ -140,12 +156,14 @@ def _check_header(columns: list[Column], given: bool, line: int) -> None:
     if looks_like_data([c.name for c in named]) or (any(again) and all(map(max, again, numbers))):
         raise FormatError(
             f"line {line}: this does not look like a header, as its cells are numbers or stand "
-            "again below it; give names= if there is none, or remove its repeats"
+            f"again below it; give names= if there is none, or skip={line - 1} if it is one"
         )
 
 
-def _is_total(columns: list[Column]) -> bool:
-    """Say whether the last row, and no other, starts with a word such as Total."""
-    word = columns[0].words[columns[0].codes[-1]]
-    summed = word.lower().rstrip(":") in ("total", "totals", "grand total")
-    return summed and int(columns[0].rows_with(word).sum()) == 1
+def _is_footer(columns: list[Column], rows: Array, variables: Collection[str]) -> bool:
+    """Say whether the last row alone starts with a word such as Total, or is a note set apart."""
+    first = columns[0]
+    word, *rest = (column.words[column.codes[-1]] for column in columns)
+    note = rows[-1] - rows[-2] > 1 and " " in word and bool(rest) and not any(rest)
+    odd = note or (bool(_TOTALS.fullmatch(word.rstrip(":"))) and not any(map(is_word, rest)))
+    return odd and first.name not in variables and int(first.rows_with(word).sum()) == 1

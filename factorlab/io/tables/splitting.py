@@ -10,7 +10,8 @@ import pandas as pd
 
 from factorlab.aliases import Array
 from factorlab.errors import FormatError
-from factorlab.io.tables.layout import HEAD, SPACES, Layout, Row, filled, rows_of
+from factorlab.io.tables.header import Row
+from factorlab.io.tables.layout import HEAD, SPACES, Layout, filled, rows_of
 
 
 class Column:
@@ -60,6 +61,8 @@ class Body:
         for column in columns:
             if self.empty.any():
                 self.empty &= column.rows_with("")
+        if width == 1 and b'""' in self._data:  # which is how pandas writes a lone gap
+            self.empty &= [not row.cells for row in rows_of(self._text, layout.sep)]
         # pandas pads short rows in silence, and a stray quote joins lines.
         short = bool((columns[self._least - 1].rows_with("") & ~self.empty).any())
         if short and b'"' not in self._data and layout.sep != SPACES:
@@ -76,15 +79,13 @@ class Body:
 
     def _rows(self, strict: bool) -> Iterable[Row]:
         above = self._layout.skipped  # kept as empty lines, for the errors of `rows_of`
-        for start, stop, cells in filled(
-            rows_of("\n" * above + self._text, self._layout.sep, strict)
-        ):
-            yield Row(start - above, stop - above, cells)
+        for row in filled(rows_of("\n" * above + self._text, self._layout.sep, strict)):
+            yield row._replace(start=row.start - above)
 
     def _widest(self, rows: Iterable[Row]) -> int:
         """Check that each row has a cell for each name, and after those only empty ones."""
         widest = count = len(self._layout.names)
-        for start, _, cells in rows:
+        for start, _, cells, _ in rows:
             if len(cells) < self._least or "".join(cells[count:]).strip():
                 sep = self._layout.sep
                 hint = "; quote a cell that holds the separator" * (len(cells) > count)

@@ -43,6 +43,7 @@ class Typist:
         self._given = missing is not None
         self._missing = {"", *(cells.MISSING if missing is None else missing)}
         self._gaps = self._missing.union(() if self._given else cells.MOSTLY_MISSING)
+        self._codes = [float(x) for x in missing or () if cells.PLAIN_NUMBER.fullmatch(x)]  # -999
 
     def convert(self, column: Column) -> Any:
         """Return a column's values (rows,)."""
@@ -126,6 +127,7 @@ class Typist:
             return pd.arrays.IntegerArray(values, gaps) if gaps.any() else values
         numbers = np.full(len(filled), np.nan)
         numbers[filled] = np.fromiter(map(float, plain), float, len(plain))
+        numbers[np.isin(numbers, self._codes)] = np.nan
         if (endless := np.isinf(numbers)).any():
             raise _error(column, column.words[endless.argmax()], "is beyond float64")
         return numbers[column.codes]
@@ -136,10 +138,12 @@ class Typist:
         if len(marks) == 1 or not used:
             return min(marks)
         shown = {min(found) for *_, found in self._numerals.values() if len(found) == 1}
-        if len(shown) == 1:
-            return shown.pop()
-        if not shown and used == {"," if self._sep == ";" else "."}:
-            return used.pop()
+        usual = "," if self._sep == ";" else "."
+        if len(shown) < 2:
+            (mark,) = shown or {usual}
+            # Another column may only look like numbers, so it alone makes no 1.234 into 1234.
+            if used == {mark} or (shown and (mark == usual or self._sep not in ",;")):
+                return mark
         word = next(word for word in words if used & set(word))
         why = "may have a decimal mark or a thousands separator; give decimal='.' or decimal=','"
         raise _error(column, word, why, AmbiguousCellError)
