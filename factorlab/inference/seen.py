@@ -58,7 +58,9 @@ class Seen(NamedTuple):
             sums = self.weights.sum() if self.shares is None else self.shares @ self.weights
         else:
             cells, size = self._cells(given), math.prod(v.size for v in given)
-            sums = np.array([np.bincount(cells, row, size) for row in self._masses()])
+            plain = self.shares is None and (self.weights == 1).all()  # which is quicker
+            rows = [None] if plain else self._masses()
+            sums = np.array([np.bincount(cells, row, size) for row in rows], float)
         return _arranged(sums, [*self.hidden, *given], scope)
 
     def moments(self, family: Sequence[Variable], diagonal: bool = False) -> Moments:

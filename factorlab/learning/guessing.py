@@ -16,7 +16,7 @@ from factorlab.cpds.base import CPD
 from factorlab.errors import ImpossibleEvidence
 from factorlab.learning.batch import Batch
 from factorlab.learning.methods import expectation_maximisation
-from factorlab.learning.slots import slices_of, with_cpds
+from factorlab.learning.slots import Directed, slices_of
 from factorlab.learning.sources import Stored
 from factorlab.learning.training import Task, Training
 from factorlab.learning.unmixing import clusters, components, standardised
@@ -174,13 +174,13 @@ def _children(nodes: Sequence[Node]) -> defaultdict[str, list[Node]]:
     return children
 
 
-def stalled(training: Training) -> str | None:
-    """Name a hidden variable whose children ignore a difference between two of its values.
+def stalled(training: Training, model: Directed) -> str | None:
+    """Name a hidden variable of the fitted `model` whose children confuse two of its values.
 
     EM never leaves such a point. Only children that are being fitted count as a reason.
     """
     task = training.task
-    families = _children(slices_of(with_cpds(task.model, task.slots, training.point.cpds))[-1])
+    families = _children(slices_of(model)[-1])
     head = filled(task, task.summary.head, np.random.default_rng(0))
     columns, n = head.columns(task.layout), len(head.weights)
     learned = {name for _, name in training.wanted}

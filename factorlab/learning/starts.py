@@ -91,7 +91,7 @@ class Run:
             result, flaw = training.result(), ""
             if training.trace and self.stream is None and self.task.hidden:
                 given = all(map(operator.is_, cpds, [slot.node.cpd for slot in self.task.slots]))
-                if not start.everything and (name := guessing.stalled(training)):
+                if not start.everything and (name := guessing.stalled(training, result.model)):
                     flaw = f"the start treated two values of {name!r} alike, which EM cannot undo"
                 elif result.floored and not given:
                     flaw = "a covariance collapsed"
