@@ -343,3 +343,10 @@ def test_a_collapse_behind_hidden_parents_is_no_fall(slope):
     data, fixed = {"X": [0, None], "Y": [0, None]}, {"X": True, "Y": ["weights"]}
     with pytest.warns(RuntimeWarning, match="collapsed"):
         assert fl.fit(net, data, fixed=fixed, max_iter=25).floored.keys() == {"Y"}
+
+
+def test_small_chunks_starve_no_component_of_an_online_fit():
+    y = blobs(3000, 5, 20)
+    batch = fl.fit(mixture(5, 20), {"Y": y}, init="data", seed=0, max_iter=3)
+    online = fl.fit(batch.model, ({"Y": rows} for rows in np.split(y, 60)), method="online")
+    assert online.model.cpds["Z"].table == approx(batch.model.cpds["Z"].table, abs=0.03)

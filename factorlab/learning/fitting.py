@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 import numbers
 import warnings
 from collections.abc import Callable, Iterator
@@ -10,14 +11,15 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from factorlab.aliases import Seed
+from factorlab.cpds.base import parent_shape
 from factorlab.errors import EvidenceError, ModelError
 from factorlab.learning.batch import Batch
 from factorlab.learning.cluster import open_dask
 from factorlab.learning.encoding import Encoder
 from factorlab.learning.report import collapse
 from factorlab.learning.result import Fit
-from factorlab.learning.slots import Directed, Fixed, find_slots, require_taken
-from factorlab.learning.sources import Source, Stored, open_source
+from factorlab.learning.slots import Directed, Fixed, Slot, find_slots, require_taken
+from factorlab.learning.sources import PIECE, Source, Stored, open_source
 from factorlab.learning.starts import Method, Run
 from factorlab.learning.training import Task
 from factorlab.models.evidence import check_count
@@ -25,7 +27,8 @@ from factorlab.parallel import is_dask
 
 Init = Literal["model", "data"]
 
-ONLINE_ROWS = 100, 1000  # the fewest and the most in one online update
+ONLINE_ROWS = 100, 1000  # the fewest in one online update; and how many, of data in memory
+ROWS_PER_NUMBER = 10  # of a Gaussian family, in each parent state: with fewer, components die
 
 
 def fit(
@@ -130,7 +133,7 @@ def fit(
     if method == "online":
         if restarts > 1:
             raise ModelError("online EM reads the data once, so it cannot restart")
-        source, stream = _peek(source)
+        source, stream = _peek(source, slots)
     if not source.summary.weight > 0:
         raise EvidenceError("the data has no rows, or none of positive weight")
     summary = source.summary
@@ -145,20 +148,23 @@ def fit(
     return result
 
 
-def _peek(source: Source) -> tuple[Source, Iterator[Batch]]:
+def _peek(source: Source, slots: list[Slot]) -> tuple[Source, Iterator[Batch]]:
     """Return the first rows of a stream, to start from, and all of it in batches of a good size."""
+    least = ONLINE_ROWS[0]
+    for child, parents, _, _ in (slot.node for slot in slots):
+        if child.dim:
+            sizes, inputs = parent_shape(parents)
+            least = max(least, ROWS_PER_NUMBER * (1 + inputs + child.dim) * math.prod(sizes))
 
     def batches() -> Iterator[Batch]:
-        held: list[Batch] = []
+        held, rows = list[Batch](), 0
         for batch in source.batches():
             held.append(batch)
-            if sum(np.count_nonzero(part.weights) for part in held) >= ONLINE_ROWS[0]:
-                yield from (
-                    Batch.joined(held).pieces(ONLINE_ROWS[1])
-                    if source.stored
-                    else [Batch.joined(held)]
-                )
-                held = []
+            rows += int(np.count_nonzero(batch.weights))
+            if rows >= min(least, PIECE):
+                whole, most = Batch.joined(held), max(ONLINE_ROWS[1], 2 * least)
+                yield from whole.pieces(most) if source.stored else [whole]
+                held, rows = [], 0
         if held:
             yield Batch.joined(held)
 
