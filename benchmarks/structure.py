@@ -17,7 +17,9 @@ from benchmarks.harness import Table, agree, figure, seconds
 
 NAMES = ["alarm", "hepar2", "andes"]
 ROWS, SAMPLES, ALPHA = 20_000, 5, 0.01
-PATIENCE = 10  # seconds, for a peer's other searches
+CLIMB = "useGreedyHillClimbing"
+CLIMBING = 60  # seconds on one network for pyAgrum's hill climbing, which the targets are set by
+PATIENCE = 10  # and for any other search of a peer
 
 
 @functools.cache
@@ -25,9 +27,12 @@ def _sample(name, seed=0, rows=ROWS):
     return networks.model(name).sample(rows, seed=seed)
 
 
-def _ours(function, data, budget=0.5):
+def _ours(function, data):
+    """Return the time and the graph. What takes long is run once."""
     with warnings.catch_warnings(action="ignore"):  # two variables of andes are copies
-        return seconds(function, [data], budget, warm=True), function(data)
+        function(_sample("alarm"))  # compiles
+        took, graph = _timed(function, data)
+        return took if took > 0.5 else seconds(function, [data], 0.1), graph
 
 
 def _pyagrum(data, method, threads):
@@ -58,12 +63,7 @@ def _causal_learn(data):
     return [tuple(data.columns[pair]) for pair in np.argwhere(found)]
 
 
-def _own_pc(data):
-    return list(fl.structure.pc(data).edges)
-
-
 _IMPORTS = {
-    _own_pc: "numba",
     _pyagrum: "pyagrum",
     _pgmpy: "pgmpy.causal_discovery",
     _causal_learn: "causallearn.search.ConstraintBased.PC",
@@ -99,20 +99,38 @@ def _peer(limit, peer, data, *arguments):
 
 
 def _stop():
-    _worker().terminate()
+    if _worker.cache_info().currsize:
+        _worker().terminate()
     _worker.cache_clear()
+
+
+def _runs(limit, peer, name, *arguments):
+    """Return a peer's time and graph for each sample that it finishes in `limit` seconds in all."""
+    runs = []
+    while len(runs) < SAMPLES and (not runs or runs[-1][0] < limit):
+        took, graph = _peer(limit, peer, _sample(name, len(runs)), *arguments)
+        if graph is None:
+            break
+        runs.append((took, graph))
+        limit -= took
+    return runs
+
+
+@functools.cache
+def _threads(name):
+    """Return the thread count at which pyAgrum climbs fastest."""
+    if name == "andes":  # too slow to try twice
+        return _threads("hepar2")
+    times = {}
+    for threads in sorted({1, min(4, os.cpu_count()), os.cpu_count()}):
+        limit = min(times.values(), default=PATIENCE)
+        times[threads] = _peer(limit, _pyagrum, _sample(name), CLIMB, threads)[0]
+    return min(times, key=times.get)
 
 
 @functools.cache
 def _pyagrum_climbs(name):
-    """Return pyAgrum's best thread count, and its time and graph for each sample."""
-    best, method = None, "useGreedyHillClimbing"
-    for threads in sorted({1, min(4, os.cpu_count()), os.cpu_count()}, reverse=True):
-        run = _peer(best and best[1][0] + 0.1, _pyagrum, _sample(name), method, threads)
-        if best is None or run[0] < best[1][0]:
-            best = threads, run
-    rest = [_peer(None, _pyagrum, _sample(name, s), method, best[0]) for s in range(1, SAMPLES)]
-    return best[0], [best[1], *rest]
+    return _runs(CLIMBING, _pyagrum, name, CLIMB, _threads(name))
 
 
 def _means(name, runs):
@@ -121,66 +139,77 @@ def _means(name, runs):
     for seed, (took, graph) in enumerate(runs):
         found, true = (fl.structure.score(g, _sample(name, seed), "bic") for g in (graph, net))
         rows.append([1e3 * took, found - true, fl.structure.shd(graph, net)])
-    return [statistics.fmean(column) for column in zip(*rows, strict=True)]
+    took, score, distance = (statistics.fmean(column) for column in zip(*rows, strict=True))
+    return took, round(score), distance
+
+
+def _over(value, cut=True):
+    return "over " * cut + figure(value)
 
 
 def hill_climbing(chosen):
     table = Table(
-        f"Hill climbing with BIC on {ROWS:,} rows; means of {SAMPLES} samples",
-        *("Network", "pyAgrum, ms", "threads", "ours, ms", "Ratio", "ours from text, ms"),
-        *("pyAgrum's BIC less the true graph's", "ours"),
+        f"Hill climbing with BIC on {ROWS:,} rows; means of those of {SAMPLES} samples that "
+        f"pyAgrum finishes in {CLIMBING} s, at its best thread count (on andes, that of hepar2)",
+        *("Network", "Samples", "pyAgrum, ms", "threads", "ours, ms", "Ratio"),
+        *("ours from text, ms", "pyAgrum's BIC less the true graph's", "ours"),
     )
     for name in [name for name in NAMES if name in chosen]:
-        threads, runs = _pyagrum_climbs(name)
-        climbs = [_ours(fl.structure.hill_climb, _sample(name, s), 0) for s in range(SAMPLES)]
-        theirs, ours = _means(name, runs), _means(name, climbs)
-        text = 1e3 * _ours(fl.structure.hill_climb, _sample(name).astype(str), 0)[0]
-        scores = round(theirs[1]), round(ours[1])
-        table.row(name, theirs[0], threads, ours[0], theirs[0] / ours[0], text, *scores)
+        runs = _pyagrum_climbs(name)
+        samples = [_sample(name, seed) for seed in range(len(runs) or 1)]
+        ours, score, _ = _means(name, [_ours(fl.structure.hill_climb, x) for x in samples])
+        theirs, their_score, _ = _means(name, runs) if runs else (1e3 * CLIMBING, "", "")
+        text = 1e3 * _ours(fl.structure.hill_climb, samples[0].astype(str))[0]
+        times = _over(theirs, not runs), _threads(name), ours, _over(theirs / ours, not runs)
+        table.row(name, len(runs), *times, text, their_score, score)
     _stop()
 
 
 def best_search(chosen):
-    title = f"The graphs found from {ROWS:,} rows; means of {SAMPLES} samples"
-    table = Table(title, "Network", "Search", "ms", "BIC less the true graph's", "Distance")
+    table = Table(
+        f"The graphs found from {ROWS:,} rows; means of those of {SAMPLES} samples that a peer "
+        f"finishes in {PATIENCE} s ({CLIMBING} s for pyAgrum's hill climbing)",
+        *("Network", "Search", "Samples", "ms", "BIC less the true graph's", "Distance"),
+    )
     others = {
         "pyAgrum, MIIC": (_pyagrum, "useMIIC", os.cpu_count()),
         "pgmpy, hill climbing": (_pgmpy,),
     }
     fl.structure.order_search(_sample("alarm"))  # compiles
     for name in [name for name in NAMES if name in chosen]:
-        samples = [_sample(name, seed) for seed in range(SAMPLES)]
-        found = {"pyAgrum, hill climbing": _pyagrum_climbs(name)[1]}
-        for label, (peer, *arguments) in list(others.items()):
-            if (first := _peer(PATIENCE, peer, samples[0], *arguments))[1] is None:
-                table.row(name, label, f"over {1000 * PATIENCE:,}; not run further", "", "")
-                del others[label]
-            else:
-                found[label] = [first, *(_peer(None, peer, x, *arguments) for x in samples[1:])]
+        found = {"pyAgrum, hill climbing": _pyagrum_climbs(name)}
+        for label, (peer, *arguments) in others.items():
+            found[label] = _runs(PATIENCE, peer, name, *arguments)
+        others = {label: peer for label, peer in others.items() if found[label]}
         for search in fl.structure.ges, fl.structure.order_search:
-            found[f"ours, {search.__name__}"] = [_timed(search, data) for data in samples]
+            runs = [_timed(search, _sample(name, seed)) for seed in range(SAMPLES)]
+            found[f"ours, {search.__name__}"] = runs
         for label, runs in found.items():
-            took, score, distance = _means(name, runs)
-            table.row(name, label, took, round(score), distance)
+            cells = _means(name, runs) if runs else ("cut off; not run further", "", "")
+            table.row(name, label, len(runs), *cells)
     _stop()
 
 
 def pc(chosen):
-    columns = "Network", "causal-learn, ms", "pyAgrum, ms", "ours, ms", "Ratio", "Same skeleton on"
-    table = Table(f"PC with chi-squared tests at {ALPHA} on {ROWS:,} rows", *columns)
+    table = Table(
+        f'PC with chi-squared tests at {ALPHA} on {ROWS:,} rows; "over" means cut off',
+        *("Network", "causal-learn, ms", "pyAgrum, ms", "ours, ms", "Ratio", "Same skeleton on"),
+    )
     for name in [name for name in NAMES if name in chosen]:
         data = _sample(name)
         ours, graph = _ours(fl.structure.pc, data)
-        first = _peer(5 if name == "andes" else 40, _causal_learn, data)  # there it takes minutes
+        first = _peer(PATIENCE, _causal_learn, data)
         second = _peer(first[0], _pyagrum, data, "usePC", os.cpu_count())
         if (theirs := first[1]) is None:
-            data = data.iloc[:, -60:]
-            graph, theirs = _ours(fl.structure.pc, data, 0)[1], _peer(None, _causal_learn, data)[1]
-        edges = [set(map(frozenset, g.edges)) for g in (graph, theirs)]
-        agree(f"the skeleton of {name}", len(edges[0] ^ edges[1]), 0)
-        times = [("" if g else "over ") + figure(1e3 * took) for took, g in (first, second)]
-        ratio = ("" if first[1] or second[1] else "over ") + figure(min(first[0], second[0]) / ours)
-        table.row(name, *times, 1e3 * ours, ratio, f"{data.shape[1]} columns")
+            data = data.iloc[:, -45:]
+            graph, theirs = _ours(fl.structure.pc, data)[1], _peer(PATIENCE, _causal_learn, data)[1]
+        if theirs is not None:
+            edges = [set(map(frozenset, g.edges)) for g in (graph, theirs)]
+            agree(f"the skeleton of {name}", len(edges[0] ^ edges[1]), 0)
+        times = [_over(1e3 * took, g is None) for took, g in (first, second)]
+        ratio = _over(min(first[0], second[0]) / ours, first[1] is None and second[1] is None)
+        checked = "not checked" if theirs is None else f"{data.shape[1]} columns"
+        table.row(name, *times, 1e3 * ours, ratio, checked)
     _stop()
 
 
@@ -191,15 +220,10 @@ def more_rows(chosen):
         samples = [_sample(name, 0, rows) for rows in (ROWS, 10 * ROWS)]
         methods = {"hill_climb": fl.structure.hill_climb, "pc": fl.structure.pc}
         if name == "hepar2":  # more rows keep more edges at its hubs, and tests are exponential
-            limit = 11 * (few := _ours(methods["pc"], samples[0], 0)[0]) + 1
-            if _peer(limit, _own_pc, samples[1])[1] is None:
-                table.row(name, "pc", 1e3 * few, f"over {figure(1e3 * limit)}", "over 11")
-                del methods["pc"]
             methods["pc, max_given=3"] = functools.partial(fl.structure.pc, max_given=3)
         for label, method in methods.items():
-            few, many = (_ours(method, data, 0)[0] for data in samples)
+            few, many = (_ours(method, data)[0] for data in samples)
             table.row(name, label, 1e3 * few, 1e3 * many, many / few)
-    _stop()
 
 
 JOBS = [hill_climbing, best_search, pc, more_rows]

@@ -188,3 +188,12 @@ def test_fci_with_the_oracle_agrees_with_causal_learn(dag):
     )
     # On about one graph in a hundred, causal-learn 0.1.4 misplaces tails. These have none such.
     assert found == expected
+
+
+def test_a_question_that_would_be_misread_is_refused():
+    data = slow.table_data(3, 50, 0)
+    with pytest.raises(fl.ModelError, match="each be one name"):
+        structure.independence_test(data, ["X0", "X1"], "X2")
+    for method in structure.pc, structure.fci:
+        with pytest.raises(TypeError, match="'max_parents' is none of"):
+            method(data, max_parents=1)

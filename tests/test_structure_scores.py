@@ -1,5 +1,6 @@
 """Family scores, the counter under them, and how data gets in."""
 
+import itertools
 import json
 import math
 
@@ -15,6 +16,7 @@ from pytest import approx
 import factorlab as fl
 from factorlab import jit
 from factorlab.learning import structure
+from factorlab.learning.structure import counting, dataset, merging
 
 CHAIN = nx.DiGraph([("A", "B"), ("B", "C")])
 
@@ -226,3 +228,22 @@ def test_cycles_and_identifiers_are_refused():
         structure.score(nx.DiGraph([("A", "B"), ("B", "A")]), LABELS)
     with pytest.raises(fl.TooLarge, match="identifiers"):
         structure.hill_climb({"A": np.arange(12_000), "B": np.arange(12_000)})
+
+
+@pytest.mark.parametrize("statistic", range(5))
+def test_a_big_batch_on_merged_cases_gives_what_its_jobs_do_alone(statistic, monkeypatch):
+    monkeypatch.setattr(counting, "SHARE", 500)
+    monkeypatch.setattr(merging, "LITTLE_WORK", 0)
+    data = slow.table_data(9, 1500, 0, 4).assign(X4=lambda d: d.X4[0] == d.X4)
+    counter = counting.Counter(dataset.Dataset(dataset.read(data), {"X2": np.arange(1500) < 400}))
+    jobs = np.array(
+        [
+            [x, y, *given]
+            for x in (2, 7)
+            for given in itertools.combinations(set(range(10)) - {x}, 4)  # 9 is the padding
+            for y in set(range(10)) - {x, *given}
+        ]
+    )
+    alone = np.hstack([counter.measure(job[None], statistic) for job in jobs])
+    kept = 2 if statistic >= counting.CHI_SQUARED else 1
+    np.testing.assert_allclose(counter.measure(jobs, statistic)[:kept], alone[:kept], 1e-11)

@@ -286,3 +286,28 @@ def test_what_cannot_be_done_is_refused_at_once():
         structure.ges(data, "k2")
     with pytest.raises(TypeError, match="'max_indegree' is none of"):
         structure.hill_climb(data, max_indegree=2)
+
+
+@pytest.mark.parametrize("search", ["hill_climb", "ges", "anneal", "order_search", "exact_search"])
+def test_no_arc_is_kept_that_the_data_cannot_bear_on(search):
+    data = fl.zoo.sprinkler().sample(500, seed=0).assign(Constant=1)
+    data["Set"] = np.random.default_rng(0).integers(2, size=500)
+    for score in "bic", "bdeu":
+        found = getattr(structure, search)(data, score, interventions={"Set": [True] * 500})
+        assert (found.degree["Constant"], found.in_degree["Set"]) == (0, 0)
+
+
+def test_common_mistakes_are_named():
+    data = slow.table_data(3, 20, 0)
+    forced = (data == data.iloc[0])[::-1]
+    for message, call in {
+        "another index": lambda: structure.hill_climb(data, interventions=forced),
+        "must be a function": lambda: structure.bootstrap(data, 100),
+        "a search by score": lambda: structure.transition_graph(data, structure.pc),
+        "hidden maps names": lambda: structure.structural_em(data, ["H"]),
+        "different names": lambda: structure.all_dags(["A", "A"]),
+        "increasing numbers": lambda: structure.discretize([0.5], edges=["low"]),
+    }.items():
+        with pytest.raises(fl.Error, match=message):
+            call()
+    assert len(list(structure.all_dags(3))) == 25

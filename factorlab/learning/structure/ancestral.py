@@ -8,7 +8,7 @@ import networkx as nx
 
 from factorlab.learning.structure.graphs import Graph, arcs_of, group_of, members, to_networkx
 from factorlab.learning.structure.independence import Function, tester_for
-from factorlab.learning.structure.rules import Knowledge, Rules
+from factorlab.learning.structure.rules import Knowledge, Rules, check_options
 from factorlab.learning.structure.skeleton import Skeleton
 from factorlab.models.discovery import Domains
 
@@ -37,6 +37,7 @@ def fci(
         With both arcs for each edge. ``pag.edges[a, b]["mark"]`` is the mark at b: ``"arrow"``
         if b is no cause of a, ``"tail"`` if it is one, and ``"circle"`` if the tests cannot tell.
     """
+    check_options(knowledge, Knowledge)
     tester = tester_for(data, test, states=states, continuous=continuous)
     rules = Rules(tester.names, **knowledge)
     skeleton = Skeleton(tester, rules, alpha, max_given)

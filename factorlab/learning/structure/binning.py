@@ -58,9 +58,10 @@ def discretize(
         # A case that lacks either says nothing about the one given the other.
         seen = ~np.any([gaps(x) for x in (cells, *labels)], 0)
         edges = _best_cuts(values[seen], labels[0][seen] if labels else None, criterion, max_bins)
-    cuts = np.array(edges, float, ndmin=1)
+    cuts = np.array(edges, ndmin=1)
+    cuts = cuts.astype(float) if cuts.dtype.kind in "iuf" else np.array([np.nan])
     if cuts.ndim > 1 or not (np.diff([-np.inf, *cuts, np.inf]) > 0).all():
-        raise ModelError(f"edges must be finite and increasing, not {edges!r}")
+        raise ModelError(f"edges must be finite and increasing numbers, not {edges!r}")
     ends = [repr(x).removesuffix(".0") for x in [-math.inf, *cuts.tolist(), math.inf]]
     names = pd.Index([f"({low}, {high}]" for low, high in itertools.pairwise(ends)])
     codes = np.where(np.isnan(values), -1, np.searchsorted(cuts, values))

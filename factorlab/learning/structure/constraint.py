@@ -6,7 +6,7 @@ from typing import Any, Unpack
 from factorlab.learning.structure.equivalence import Pdag
 from factorlab.learning.structure.graphs import Graph, arcs_of, either_way, to_networkx
 from factorlab.learning.structure.independence import Function, tester_for
-from factorlab.learning.structure.rules import Knowledge, Rules
+from factorlab.learning.structure.rules import Knowledge, Rules, check_options
 from factorlab.learning.structure.skeleton import Skeleton
 from factorlab.models.discovery import Domains
 
@@ -45,6 +45,7 @@ def pc(
     networkx.DiGraph
         A CPDAG, which has both arcs for an undirected edge.
     """
+    check_options(knowledge, Knowledge)
     tester = tester_for(data, test, states=states, continuous=continuous)
     rules = Rules(tester.names, **knowledge)
     skeleton = Skeleton(tester, rules, alpha, max_given)

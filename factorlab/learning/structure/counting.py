@@ -14,12 +14,15 @@ from factorlab import jit
 from factorlab.aliases import Array
 from factorlab.errors import TooLarge, listing
 from factorlab.learning.structure.dataset import Dataset
+from factorlab.learning.structure.merging import Cases, merged
 
 LIKELIHOOD, BDEU, K2, CHI_SQUARED, G = range(5)
 MOST_CELLS = 1 << 27
 MOST_STATES = 65_000
 STRIP = 512  # the most words of a bit string that are counted at a time, so as to stay in cache
 BIT_CELLS = 384  # where counting case by case becomes quicker
+MANY_JOBS = 256  # where merging the cases can become quicker, if the tables are large
+SHARE = 1 << 14  # jobs for a thread at a time
 
 _PAIRS, _FOURS, _BYTES, _ONES = (np.uint64(0x0101010101010101 * b) for b in (0x55, 0x33, 0x0F, 1))
 
@@ -42,17 +45,37 @@ class Counter:
             row[:] = cells if cells.ndim == 1 else 0
         for v in forced:
             codes[self._as_child[v]] = np.where(data.forced[v], sizes[v], codes[v])
-        self._arrays = (codes, np.array(sizes), *_pack(codes, np.array(sizes), n))
+        self._codes, self._sizes = codes, np.array(sizes)
+        self._bits, self._ones = _pack(codes, self._sizes, n), np.ones(data.rows, np.int32)
 
     def measure(self, jobs: Array, statistic: int, ess: float = 1.0) -> Array:
         """Return (2, jobs): each statistic, and a test's degrees of freedom.
 
         A score is that of `child` given all the rest. A test is of `child` against `extra`.
         """
-        out, rows = np.empty((2, len(jobs))), self._arrays[0].shape[1]
+        if len(jobs) <= MANY_JOBS:
+            return self._run(jobs, statistic, ess)
+        large = self._sizes[jobs[::61]].prod(1, float).mean() > BIT_CELLS / 2
+        run = self._run_merged if large else self._run
+        shares = [jobs[start : start + SHARE] for start in range(0, len(jobs), SHARE)]
+        return np.hstack(list(jit.threaded(lambda share: run(share, statistic, ess), shares)))
+
+    def _run_merged(self, jobs: Array, statistic: int, ess: float) -> Array:
+        out, reads = np.empty((2, len(jobs))), jobs.copy()
+        reads[:, 0] = self._as_child[jobs[:, 0]]
+        sizes = self._sizes + (np.arange(len(self._sizes)) > len(self._names))  # with "forced"
+        for own in np.split(np.arange(len(jobs)), np.flatnonzero(np.diff(jobs[:, 0])) + 1):
+            for at, cases in merged(self._codes, sizes, reads[own]):
+                out[:, own[at]] = self._run(jobs[own[at]], statistic, ess, cases)
+        return out
+
+    def _run(self, jobs: Array, statistic: int, ess: float, cases: Cases | None = None) -> Array:
+        codes, weights = cases or (self._codes, self._ones)
+        out, rows = np.empty((2, len(jobs))), len(weights)
+        bit_cells = 0.0 if cases else BIT_CELLS * rows / (rows + 1024)
         kernel = _measure.choose("auto", 1e-6 * len(jobs) * (100 + rows))
-        done = kernel(*self._arrays, self._as_child, jobs, statistic, float(ess), out)
-        if done < len(jobs):
+        arrays = codes, weights, self._sizes, *self._bits, self._as_child, jobs
+        if (done := kernel(*arrays, bit_cells, statistic, float(ess), out)) < len(jobs):
             names = [self._names[v] for v in jobs[done] if v < len(self._names)]
             raise TooLarge(
                 f"counting {listing(names)} takes over {MOST_CELLS:,} cells. Drop columns that "
@@ -229,18 +252,19 @@ def _test(table: Array, statistic: int, margin: Array) -> tuple[float, float]:
 @jit.Kernel
 def _measure(
     codes: Array,
+    weights: Array,
     sizes: Array,
     bits: Array,
     first: Array,
     as_child: Array,
     jobs: Array,
+    bit_cells: float,
     statistic: int,
     ess: float,
     out: Array,
 ) -> int:
     """Fill `out`, and return how many jobs were done before one was too large."""
     rows = codes.shape[1]
-    bit_cells = BIT_CELLS * rows / (rows + 1024)
     cell, margin = np.empty(rows, np.uint32), np.empty(MOST_STATES)
     room, totals = np.empty(2 * BIT_CELLS, np.int32), np.empty(2 * BIT_CELLS, np.int32)
     masks, parts, groups = bits, 0, 0  # the two splits, each made when it is first needed
@@ -272,7 +296,7 @@ def _measure(
                 return j
             counts, column = np.zeros(cells, np.int32), codes[extra]
             for i in range(rows):
-                counts[cell[i] * np.uint32(extras) + column[i]] += 1
+                counts[cell[i] * np.uint32(extras) + column[i]] += weights[i]
             table = counts.reshape(-1, states + 1, extras)
         if statistic >= CHI_SQUARED:
             out[0, j], out[1, j] = _test(table, statistic, margin)

@@ -11,6 +11,7 @@ from factorlab.algebra.factor import as_names
 from factorlab.algebra.variable import Variable, look_up
 from factorlab.aliases import Array
 from factorlab.errors import EvidenceError, listing
+from factorlab.learning.encoding import is_table
 from factorlab.models.columns import COMPONENT, headers_of
 from factorlab.models.data import encode_columns, encode_without_model
 from factorlab.models.discovery import Domains
@@ -127,7 +128,7 @@ def read_interventions(interventions: Any, data: Any, rows: int) -> dict[str, Ar
     """Return where (rows,) each variable of `data` was forced, for those that ever were."""
     if interventions is None:
         return {}
-    if not isinstance(interventions, Mapping) and not hasattr(interventions, "columns"):
+    if not is_table(interventions):
         raise EvidenceError("interventions must be a DataFrame, or map names to Boolean columns")
     owners = {header: header for header, _ in headers_of(data)}
     owners |= {part[0]: part[1] for part in map(COMPONENT.fullmatch, map(str, owners)) if part}
@@ -135,8 +136,12 @@ def read_interventions(interventions: Any, data: Any, rows: int) -> dict[str, Ar
     flags: dict[str, Array] = {}
     for header, key in headers_of(interventions):
         (name,), switch = look_up([header], owners), Variable(header, [False, True])
+        column = interventions[key]
+        indexed = isinstance(column, pd.Series) and isinstance(data, pd.DataFrame)
+        if indexed and not column.index.equals(data.index):
+            raise EvidenceError("interventions has another index than the data; align them first")
         try:
-            (cells,) = encode_columns([switch], {header: interventions[key]})
+            (cells,) = encode_columns([switch], {header: column})
         except EvidenceError as error:
             raise EvidenceError(f"in interventions, {error}") from None
         if len(cells) != rows or gaps(cells).any():

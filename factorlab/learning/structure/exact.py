@@ -8,9 +8,8 @@ from typing import Any, Unpack
 import numpy as np
 
 from factorlab.algebra.factor import as_names
-from factorlab.algebra.variable import look_up
 from factorlab.aliases import Array
-from factorlab.errors import TooLarge
+from factorlab.errors import ModelError, TooLarge
 from factorlab.learning.structure.graphs import (
     Graph,
     count_subsets,
@@ -31,18 +30,19 @@ MOST_VARIABLES = 25
 
 
 def all_dags(
-    names: Iterable[str], max_parents: int | None = None, **knowledge: Unpack[Knowledge]
+    names: Iterable[str] | int, max_parents: int | None = None, **knowledge: Unpack[Knowledge]
 ) -> Iterator[Graph]:
-    """Yield every DAG on `names`, within the `Rules`.
+    """Yield every DAG on `names`, or on so many numbered nodes, within the `Rules`.
 
     Examples
     --------
     >>> len(list(all_dags(["A", "B", "C"])))
     25
     """
-    listed = sorted(as_names([names]))
+    listed = sorted(as_names([range(names) if isinstance(names, int) else names]), key=str)
+    if len(set(listed)) < len(listed):
+        raise ModelError(f"give a list of different names, not {names!r}")
     rules = Rules(listed, max_parents=max_parents, **knowledge)
-    look_up(listed, rules.number)
     return (to_networkx(dag, listed) for dag in _enumerate(rules))
 
 

@@ -75,7 +75,7 @@ def reach(steps: Sequence[int], start: int, avoid: int = 0) -> int:
     return found
 
 
-def subsets(items: Sequence[int], size: int, block: int = 1 << 14) -> Iterator[Array]:
+def subsets(items: Sequence[int], size: int, block: int = 1 << 16) -> Iterator[Array]:
     """Yield the subsets of a size in lexicographic order, as blocks (at most `block`, size)."""
     flat = itertools.chain.from_iterable(itertools.combinations(items, size))
     for left in range(math.comb(len(items), size), 0, -block):

@@ -87,6 +87,8 @@ def structural_em(
     """
     if score not in ("bic", "aic"):
         raise ModelError(f"score must be 'bic' or 'aic', not {score!r}")
+    if not isinstance(hidden, Mapping | None):
+        raise ModelError(f"hidden maps names to their states, as in {{'H': 2}}, unlike {hidden!r}")
     check_count(draws, "draws", 1)
     check_count(max_iter, "max_iter", 0)
     seen = read(data, None, states, continuous)

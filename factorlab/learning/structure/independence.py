@@ -39,7 +39,7 @@ def oracle(dag: Any, hidden: Any = ()) -> Tester:
     The variables `hidden` are in the graph, and are never asked about.
     """
     graph = as_dag(dag)
-    unseen = {hidden} if isinstance(hidden, str) else set(hidden)
+    unseen = set(as_names([hidden]))
     if unknown := unseen - set(graph):
         raise ModelError(f"the graph has no {listing(sorted(unknown))} to hide")
     names = sorted(set(graph) - unseen)
@@ -114,7 +114,9 @@ def independence_test(
 
     `data`, `test` and the options are as for `pc`.
     """
-    names = as_names([x, y, given])
+    if len(names := as_names([x, y])) != 2:
+        raise ModelError(f"x and y must each be one name, not {x!r} and {y!r}")
+    names += as_names([() if given is None else given])
     tester = tester_for(data, test, names, **reading)
     number = {name: v for v, name in enumerate(tester.names)}
     return float(tester.p_values(np.array([look_up(names, number)]))[0])

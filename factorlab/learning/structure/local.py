@@ -11,7 +11,7 @@ from factorlab.algebra.factor import as_names
 from factorlab.algebra.variable import look_up
 from factorlab.aliases import Seed
 from factorlab.errors import ModelError
-from factorlab.learning.structure.graphs import Graph, Parents, arcs_of
+from factorlab.learning.structure.graphs import Graph, Parents, arcs_of, members
 from factorlab.learning.structure.rules import check_between
 from factorlab.learning.structure.space import Options, Scoring, Space
 from factorlab.learning.structure.walk import Walk
@@ -100,12 +100,16 @@ def hill_climb(
 
 
 def climb(space: Space, start: Parents, tabu: int | None = None) -> list[int]:
-    """Return a graph that no one move improves."""
+    """Return a graph that no one move improves, and that has no arc which adds nothing."""
     tabu = 2 * space.size if tabu is None else tabu
     check_count(tabu, "tabu", 0)
     peak = list(start)
     for higher in progress(_ascent(space, start, tabu), "hill climbing"):
         peak = higher
+    for child in range(space.size):
+        for parent in members(peak[child]):
+            if space.changes(child, peak[child]).gains[parent] >= -space.tolerance:
+                peak[child] ^= 1 << parent
     return peak
 
 

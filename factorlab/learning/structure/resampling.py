@@ -13,7 +13,7 @@ from factorlab.learning.structure.equivalence import Pdag
 from factorlab.learning.structure.graphs import Graph, as_graph, from_networkx
 from factorlab.learning.structure.local import hill_climb
 from factorlab.learning.structure.posterior import arc_frame
-from factorlab.learning.structure.rules import reusable
+from factorlab.learning.structure.rules import check_search, reusable
 from factorlab.models.evidence import check_count
 from factorlab.parallel import spread
 from factorlab.progress import progress
@@ -50,6 +50,7 @@ def bootstrap(
     DataFrame
         From the parent in the index to the child in the columns.
     """
+    check_search(search)
     check_count(replicates, "replicates", 1)
     options = reusable(options)
     directed = any(options.get(key) is not None for key in _DIRECTING)

@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 
 from factorlab.algebra.factor import as_names
 from factorlab.algebra.variable import look_up
-from factorlab.errors import ModelError
+from factorlab.errors import ModelError, listing
 from factorlab.learning.structure.graphs import Parents, arcs_of, as_dag, group_of, to_networkx
 from factorlab.models.evidence import check_count
 
@@ -23,6 +23,18 @@ def check_between(value: object, what: str, high: float = math.inf) -> None:
 def reusable(options: Mapping[str, Any]) -> dict[str, Any]:
     """List the options that are iterators, so that several searches can read them."""
     return {key: list(x) if isinstance(x, Iterator) else x for key, x in options.items()}
+
+
+def check_search(search: object) -> None:
+    """Refuse a `search` that is no function."""
+    if not callable(search):
+        raise ModelError(f"search must be a function such as structure.ges, not {search!r}")
+
+
+def check_options(given: Mapping[str, Any], known: Any) -> None:
+    """Refuse keywords that are not in the TypedDict `known`."""
+    if unknown := sorted(given.keys() - known.__annotations__):
+        raise TypeError(f"the option {unknown[0]!r} is none of {listing(known.__annotations__)}")
 
 
 class Knowledge(TypedDict, total=False):

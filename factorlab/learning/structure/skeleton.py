@@ -16,7 +16,7 @@ from factorlab.progress import progress
 
 MOST_TESTS = 10**9  # for one size of conditioning set
 TIED = 1 - 1e-9  # the ratio of p-values that differ only by rounding
-BLOCK = 1 << 16  # tests at a time
+BLOCK = 1 << 18  # tests at a time
 
 
 class Skeleton:

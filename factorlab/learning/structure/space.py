@@ -27,7 +27,7 @@ from factorlab.learning.structure.graphs import (
     subsets,
     to_networkx,
 )
-from factorlab.learning.structure.rules import Knowledge, Rules, check_between
+from factorlab.learning.structure.rules import Knowledge, Rules, check_between, check_options
 from factorlab.learning.structure.table_scores import Criterion, TableScores
 from factorlab.models.blank import blank
 from factorlab.models.discovery import Domains
@@ -115,8 +115,7 @@ class Space:
         if score not in SCORES:
             raise ModelError(f"score must be one of {listing(SCORES)}, not {score!r}")
         check_between(ess, "ess")
-        if unknown := sorted(knowledge.keys() - Options.__annotations__):
-            raise TypeError(f"{unknown[0]!r} is none of {listing(Options.__annotations__)}")
+        check_options(knowledge, Options)
         columns = read(data, names, states, score == "bge" or continuous)
         self.data = Dataset(columns, read_interventions(interventions, data, count_rows(columns)))
         self.names, self.size = self.data.names, len(self.data.names)

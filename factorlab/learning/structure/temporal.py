@@ -1,6 +1,6 @@
 """Arcs within and between the slices of a dynamic Bayesian network."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, Unpack
 
 import networkx as nx
@@ -8,7 +8,10 @@ import numpy as np
 import pandas as pd
 
 from factorlab.algebra.variable import look_up
-from factorlab.errors import EvidenceError
+from factorlab.errors import EvidenceError, ModelError
+from factorlab.learning.encoding import is_table
+from factorlab.learning.structure.ancestral import fci
+from factorlab.learning.structure.constraint import pc
 from factorlab.learning.structure.dataset import (
     Reading,
     frame_options,
@@ -18,6 +21,7 @@ from factorlab.learning.structure.dataset import (
 )
 from factorlab.learning.structure.graphs import Graph, as_dag
 from factorlab.learning.structure.local import hill_climb
+from factorlab.learning.structure.rules import check_search
 from factorlab.models.blank import blank
 from factorlab.models.data import decode
 from factorlab.models.dbn import DBN, base, prev, previous
@@ -49,6 +53,9 @@ def transition_graph(
     networkx.DiGraph
         Of the variables and of ``prev(name)`` for each. Those have no parents, and no score.
     """
+    check_search(search)
+    if search in (pc, fci):
+        raise ModelError("transition_graph needs a search by score, such as structure.ges")
     data, lengths = _join(sequences)
     columns = read(data, None, options.pop("states", None), options.pop("continuous", False))
     names = [variable.name for variable in columns]
@@ -90,7 +97,7 @@ def to_dbn(graph: Any, sequences: Any, **reading: Unpack[Reading]) -> DBN:
 
 def _join(sequences: Any) -> tuple[pd.DataFrame, list[int]]:
     """Put sequences end to end, and return their lengths."""
-    single = isinstance(sequences, Mapping) or hasattr(sequences, "columns")
+    single = is_table(sequences) or not isinstance(sequences, Iterable)
     frames = [
         data if isinstance(data, pd.DataFrame) else _frame(data)
         for data in ([sequences] if single else sequences)
