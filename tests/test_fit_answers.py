@@ -350,3 +350,12 @@ def test_small_chunks_starve_no_component_of_an_online_fit():
     batch = fl.fit(mixture(5, 20), {"Y": y}, init="data", seed=0, max_iter=3)
     online = fl.fit(batch.model, ({"Y": rows} for rows in np.split(y, 60)), method="online")
     assert online.model.cpds["Z"].table == approx(batch.model.cpds["Z"].table, abs=0.03)
+
+
+def test_many_complete_rows_give_their_weighted_frequencies():
+    net = fl.BayesNet.random(12, 3, 3, seed=0)
+    data = net.sample(9000, seed=0).assign(w=np.random.default_rng(0).random(9000))
+    for name, cpd in fl.fit(net, data, fl.Dirichlet(1), weights="w").model.cpds.items():
+        counts = np.ones(cpd.table.shape)
+        np.add.at(counts, tuple(data[[*net.parents(name), name]].to_numpy().T), data["w"])
+        assert_allclose(cpd.table, counts / counts.sum(-1, keepdims=True))

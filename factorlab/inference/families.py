@@ -1,6 +1,7 @@
 """The posterior of every family of a directed model, in the statistics that learners read."""
 
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -86,6 +87,34 @@ def columns_of(model: Snapshot, cases: Cases) -> tuple[dict[str, Array], frozens
     """Return the first two arguments of `Families`."""
     columns = zip(model.number, by_variable(model, cases.states, cases.values), strict=True)
     return dict(columns), frozenset([model.variables[v].name for v in cases.observed])
+
+
+class Complete(Families):
+    """Cases that observe everything. Small families are counted together, in one pass."""
+
+    def __init__(self, columns: Mapping[str, Array], weights: Array, nodes: Sequence[Node]) -> None:
+        super().__init__(columns, frozenset(columns), weights)
+        groups: list[dict[str, Variable]] = []
+        self._groups, self._counts = {}, dict[int, Array]()
+        for child, parents, _, _ in nodes if len(weights) > 4096 else ():
+            if all(v.discrete for v in (*parents, child)):
+                family = {v.name: v for v in (*parents, child)}
+                sizes = [math.prod([v.size for v in (g | family).values()]) for g in groups[-8:]]
+                if min(sizes, default=math.inf) > len(weights) / 16:
+                    groups.append({})
+                    sizes = [0]
+                self._groups[child.name] = group = groups[sizes.index(min(sizes)) - len(sizes)]
+                group |= family
+
+    def _seen(self, variables: Sequence[Variable]) -> Seen:
+        group = self._groups.get(variables[-1].name, {}) if variables else {}
+        if not 0 < len(group) <= 32 or any(v.name not in group for v in variables):
+            return self.given
+        if id(group) not in self._counts:
+            self._counts[id(group)] = self.given.counts(list(group.values()))
+        kept = [list(group).index(v.name) for v in variables]
+        counts = np.einsum(self._counts[id(group)], range(len(group)), kept)
+        return Seen({}, np.ones(1), variables, counts.reshape(-1, 1))
 
 
 class Exact(Families):

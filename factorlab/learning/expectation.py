@@ -14,7 +14,7 @@ from factorlab.cpds.learner import Reads, add
 from factorlab.errors import ImpossibleEvidence, listing
 from factorlab.inference.beliefs import Beliefs
 from factorlab.inference.exact import JunctionTree
-from factorlab.inference.families import Asked, Exact, Families, columns_of
+from factorlab.inference.families import Asked, Complete, Exact, Families, columns_of
 from factorlab.inference.sequences.engine import ForwardBackward
 from factorlab.inference.sequences.rows import assemble, select
 from factorlab.inference.sequences.slices import Template
@@ -174,7 +174,7 @@ class Counting(Expectation):
     Its log-likelihood lacks the nodes whose statistics are wanted: those give their own.
     """
 
-    exact, size = True, PIECE
+    exact, size = True, 2 * PIECE
 
     def _solve(self, batch: Batch, totals: list[float]) -> Found:
         for kind, rows, columns in batch.slices(self._layout):
@@ -183,7 +183,7 @@ class Counting(Expectation):
                     logs = cpd.log_prob(columns[child.name], [columns[v.name] for v in parents])
                     totals.append(float(np.ravel(logs) @ batch.weights[rows]))
             weights = np.ascontiguousarray(batch.weights[rows])
-            yield self._slices[kind], kind, Families(columns, frozenset(columns), weights)
+            yield self._slices[kind], kind, Complete(columns, weights, self._slices[kind])
 
 
 def _families(beliefs: Beliefs, weights: Array) -> Families:

@@ -37,9 +37,11 @@ class Summary:
     def of(cls, batch: Batch) -> "Summary":
         """Summarise one batch."""
         states, forced = batch.states, [name for name, flags in batch.forced.items() if flags.any()]
-        ever = np.append(states.max(1, initial=-1) >= 0, ~np.isnan(batch.values).all(1))
+        always = states.min(1, initial=0) >= 0
+        some = always if always.all() and states.size else states.max(1, initial=-1) >= 0
+        ever = np.append(some, ~np.isnan(batch.values).all(1))
         head = batch.rows(np.arange(min(HEAD, len(batch.weights))))
-        always, weight = states.min(1, initial=0) >= 0, float(batch.weights.sum())
+        weight = float(batch.weights.sum())
         return cls(len(batch.weights), weight, always, ever, frozenset(forced), head)
 
     def __add__(self, other: "Summary") -> "Summary":
