@@ -63,19 +63,19 @@ def cluster_fit(_):
 
 
 def cluster_contraction(_):
-    factors, limit = grid(8, 10), 2e7
+    factors, limit = grid(7, 12), 2e7
 
     def measure(client):
         def total(tables):
             found.append(float(fl.contract(tables, memory_limit=limit, client=client)))
 
         found = []
-        total(grid(7, 10))  # every worker loads its compiled code
+        total(grid(6, 12))  # every worker loads its compiled code
         took = seconds(total, [factors], budget=0)
         return found[-1], took
 
     _scaling(
-        "The total of an 8 x 8 grid of 10 states, in slices of 20 MB, with planning, in s", measure
+        "The total of a 7 x 7 grid of 12 states, in slices of 20 MB, with planning, in s", measure
     )
 
 

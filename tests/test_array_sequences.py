@@ -148,6 +148,19 @@ def test_the_traced_program_does_not_grow_with_the_sequence(jax):
     assert short == long
 
 
+def test_untraced_jax_arrays_give_their_own_kind_with_no_loop_compiled(jax, monkeypatch):
+    monkeypatch.delattr(jax.jax.lax, "scan")
+    tables = [0.6, 0.4], [[0.9, 0.1], [0.2, 0.8]], [[1, 0], [0.3, 0.7]]
+    data, logs = {"Y": [1, 0, 1]}, [[0, -1], [-2, 0], [0, 3]]
+    theirs = hmm(*tables).smooth(data, log_soft={"H": logs})
+    engine = hmm(*(jax.array(x, np.float32) for x in tables))
+    ours = engine.smooth(data, log_soft={"H": jax.array(logs, np.float32)})
+    pairs = [post.marginal(fl.prev("H"), "H").values for post in (ours, theirs)]
+    assert pairs[0].dtype == ours.log_evidence.dtype == np.float32
+    assert_allclose(jax.read(pairs[0]), pairs[1], 1e-6)
+    assert_allclose(jax.read(ours.log_evidence), theirs.log_evidence, 1e-6)
+
+
 def test_predictions_paths_and_streams(torch):
     tables = [0.6, 0.4], [[0.9, 0.1], [0.2, 0.8]], [[0.8, 0.2], [0.3, 0.7]]
     ours, theirs = hmm(*(torch.array(x).requires_grad_() for x in tables)), hmm(*tables)

@@ -17,6 +17,7 @@ from numpy.testing import assert_allclose
 
 import factorlab as fl
 from factorlab import testing
+from factorlab.algebra.foreign import executor
 from factorlab.semirings import (
     Boolean,
     Counting,
@@ -158,18 +159,77 @@ def test_large_products_under_vmap_whether_or_not_they_underflow(lib, semiring, 
         assert_allclose(lib.read(found), expected, 1e-12)
 
 
-def test_a_batch_with_gaps_soft_evidence_and_an_impossible_row(torch):
+def chain_total(*tables, semiring=SumProduct):
+    nodes = [fl.Variable(f"X{i}", 2) for i in range(len(tables) + 1)]
+    factors = [fl.Factor(nodes[i : i + 2], x, semiring) for i, x in enumerate(tables)]
+    return fl.contract(factors).to(LogSumExp).values
+
+
+@pytest.mark.parametrize("semiring", [SumProduct, LogSumExp])
+@pytest.mark.parametrize(
+    ("gap", "off", "wide"), [(0.1, -1, 0), (0.1, -np.inf, 0), (60, -np.inf, 1)]
+)
+def test_plain_floats_are_redone_if_they_may_have_lost(
+    torch, monkeypatch, semiring, gap, off, wide
+):
+    passes, as_given = [], executor._as_given
+    monkeypatch.setattr(executor, "_as_given", lambda *x: passes.append(1) or as_given(*x))
+    tables = [np.array([[0, off], [off, -gap]]) - 20] * 15
+    tables += [x[::-1, ::-1] for x in tables]  # the state that fell behind catches up
+    expected = np.zeros(2)
+    for table in tables:
+        expected = np.logaddexp.reduce(expected[:, None] + table)
+    given = [torch.array(np.exp(x) if semiring == SumProduct else x, np.float32) for x in tables]
+    found = torch.read(chain_total(*given, semiring=semiring))
+    assert_allclose(found, np.logaddexp(*expected), 3e-7)
+    assert len(passes) == wide
+
+
+def test_gradients_through_plain_floats_and_past_them(lib, monkeypatch):
+    monkeypatch.setattr(executor, "PLAIN_WORK", -np.inf)
+
+    def total(mild, sharp):
+        totals = [chain_total(*x, semiring=LogSumExp) for x in (mild, sharp)]
+        return [sum(totals), *totals]
+
+    mild = np.log([[[1, 2], [3, 4]], [[2, 3], [0.5, 0.5]]])
+    sharp = [[[0, -200], [0, -200]], [[-200, -200], [0, 0]]]
+    totals, (by_mild, by_sharp) = lib.differentiate(
+        total, lib.array(mild, np.float32), lib.array(sharp, np.float32)
+    )
+    assert_allclose(totals[1:], [math.log(26), math.log(8) - 200], 1e-6)
+    assert_allclose(26 * by_mild, [[[5, 2], [15, 4]], [[8, 12], [3, 3]]], 1e-6)
+    assert_allclose(by_sharp, 0.25, 1e-6)
+
+
+def test_a_batch_with_gaps_soft_evidence_and_an_impossible_row(lib):
     net = fl.zoo.sprinkler()
     data = {"WetGrass": ["yes", None, "yes"], "Rain": ["no", "no", None], "Sprinkler": ["no"] * 3}
     soft = np.array([[1, 2], [3, 1], [0, 4.0]])
     with pytest.warns(RuntimeWarning, match="1 of 3 rows"):
         theirs = fl.JunctionTree(net).infer_batch(data, {"Cloudy": soft})
     with pytest.warns(RuntimeWarning, match="1 of 3 rows"):
-        ours = fl.JunctionTree(net).infer_batch(data, {"Cloudy": torch.array(soft)})
-    assert_allclose(torch.read(ours.log_evidence), theirs.log_evidence)
+        ours = fl.JunctionTree(net).infer_batch(data, {"Cloudy": lib.array(soft)})
+    assert_allclose(lib.read(ours.log_evidence), theirs.log_evidence)
     assert_allclose(ours.to_pandas(), theirs.to_pandas())
     joint = ours.marginal("Sprinkler", "Rain").values
-    assert_allclose(torch.read(joint), theirs.marginal("Sprinkler", "Rain").values)
+    assert_allclose(lib.read(joint), theirs.marginal("Sprinkler", "Rain").values)
+
+
+def test_a_batch_of_no_rows(torch):
+    none = fl.Factor([A], torch.array(np.ones((0, 2))), batched=True)
+    assert fl.contract([fl.Factor([A, B], np.ones((2, 3))), none], "B").values.shape == (0, 3)
+    net = fl.BayesNet()
+    net.add("A", fl.Tabular(torch.array([0.5, 0.5])))
+    net.add("B", fl.Tabular(np.eye(2)), ["A"])
+    batch = fl.JunctionTree(net).infer_batch({"B": []})
+    assert (batch.log_evidence.shape, batch.marginal("A").values.shape) == ((0,), (0, 2))
+
+
+def test_a_jitted_function_may_close_over_a_model(jax):
+    net = fl.MarkovNet([fl.Factor([A], jax.array([1, 3]))])
+    found = jax.jit(lambda x: x * fl.infer(net).marginal("A").values)(4.0)
+    assert_allclose(jax.read(found), [1, 3])
 
 
 def test_traced_labels_and_what_traced_code_cannot_raise(lib):

@@ -102,6 +102,35 @@ class ForeignBeliefs(Beliefs):
         return log_total(total.cells, 0.0)[0] - expected
 
 
+class ConvertedBeliefs(ForeignBeliefs):
+    """NumPy's `Beliefs`, returned in the library of the tables."""
+
+    @cached_property
+    def _numpy(self) -> Beliefs:
+        return Beliefs(self.engine, self.seen.detached(), self.batched)
+
+    def totals(self) -> Any:
+        """Return the log evidence, of shape (rows,)."""
+        return self.seen.convert(self._numpy.totals())
+
+    def marginals(self) -> dict[str, Factor]:
+        """Return the marginal of each variable that some row misses."""
+        return {name: self.seen.convert(x) for name, x in self._numpy.marginals().items()}
+
+    def joint(self, names: Any) -> tuple[Any, Factor]:
+        """Return a log total (rows,), and the posterior over the named variables."""
+        totals, factor = map(self.seen.convert, self._numpy.joint(names))
+        return totals, factor
+
+    def entropy(self) -> Any:
+        """Return the entropy of all hidden variables, for one possible case."""
+        return self.seen.convert(self._numpy.entropy())
+
+
+def _believe(engine: JunctionTree, seen: Observations, batched: bool) -> ForeignBeliefs:
+    return (ConvertedBeliefs if seen.for_numpy else ForeignBeliefs)(engine, seen, batched)
+
+
 def infer(engine: Engine, evidence: Evidence | None, soft: Soft | None) -> Posterior:
     """Condition on one case."""
     model = engine.snapshot
@@ -111,7 +140,7 @@ def infer(engine: Engine, evidence: Evidence | None, soft: Soft | None) -> Poste
         )
     evidence, traced = untraced(model, evidence)
     seen = Observations(model, model.given, encode_evidence(model, evidence, None), traced, soft)
-    return ForeignPosterior(ForeignBeliefs(engine, seen, False))
+    return ForeignPosterior(_believe(engine, seen, False))
 
 
 def believe_rows(engine: Engine, data: Any, soft: Soft | None) -> tuple[Beliefs, Any]:
@@ -121,9 +150,7 @@ def believe_rows(engine: Engine, data: Any, soft: Soft | None) -> tuple[Beliefs,
     cases, index = encode_data(model, data)
     if not isinstance(engine, JunctionTree):
         return engine.believe(add_soft(model, cases, for_numpy(model, soft)), True), index
-    return ForeignBeliefs(
-        engine, Observations(model, model.given, cases, traced, soft), True
-    ), index
+    return _believe(engine, Observations(model, model.given, cases, traced, soft), True), index
 
 
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -11,7 +11,7 @@ from factorlab.algebra.factor import Factor, wrap
 from factorlab.algebra.foreign import find_foreign
 from factorlab.algebra.foreign.cells import Cells, Wide
 from factorlab.algebra.foreign.executor import Term
-from factorlab.algebra.foreign.factor import as_floats, cells_like, common_like
+from factorlab.algebra.foreign.factor import as_floats, cells_like, common_like, hold
 from factorlab.algebra.foreign.libraries import library_of, to_numpy
 from factorlab.algebra.semirings import LogSumExp, SumProduct
 from factorlab.algebra.variable import Variable, look_up
@@ -77,6 +77,8 @@ class Observations:
         The variables that have any other evidence.
     one : Cells
         The number one, as wide floats unless this is a `plain` copy.
+    for_numpy : bool
+        Whether to solve the `detached` evidence, and `convert` the results.
     """
 
     def __init__(
@@ -95,9 +97,13 @@ class Observations:
         self.model, self._hard, self._traced = model, cases, traced
         self.rows, self._soft = cases.states.shape[1], as_factors(model, soft)
         own = {name: x for name, x in self._soft.items() if getattr(x, "foreign", False)}
-        self.like = as_floats(common_like([*factors, *own.values()]).reshape(-1)[:0])
-        self.library = library_of(self.like)
-        self.one: Any = Wide.from_weights(self.library.convert([1.0], self.like, self.like.dtype))
+        foreign: list[Any] = [factor for factor in (*factors, *own.values()) if factor.foreign]
+        self.library = library_of(like := common_like(foreign))
+        self.like = as_floats(self.library.convert([], like, like.dtype))
+        self.one: Any = cells_like(wrap((), np.ones(1)), self.like)
+        self.for_numpy = not traced and all(
+            self.library.leaves_to_numpy(part) for table in foreign for part in table._values.parts
+        )
 
         stand_ins = {name: _stand_in(name, factor) for name, factor in own.items()}
         self.cases = cases = add_soft(model, cases, self._soft | stand_ins)
@@ -109,6 +115,12 @@ class Observations:
             each = np.split(tables.logs(), tables.starts[1:-1])
             for v, logs in zip([model.variables[v] for v in cases.weighted], each, strict=True):
                 self._likelihoods.append(own.get(v.name) or wrap((v,), logs.T, LogSumExp))
+
+    def convert(self, result: Any) -> Any:
+        """Return NumPy's factor or numbers in the library and the floats of the tables."""
+        if isinstance(result, Factor):
+            return hold(result.variables, cells_like(result, self.like))
+        return self.library.convert(result, self.like, self.like.dtype)
 
     def plain(self) -> "Observations":
         """Return a copy whose tables are plain floats of about one at most, and may underflow."""

@@ -1,13 +1,15 @@
 """Run programs on JAX or PyTorch arrays. Every table has a first axis of rows, or of length one."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from factorlab.algebra.array_executor import as_matrices, take
-from factorlab.algebra.foreign.cells import Cells
+from factorlab.algebra.foreign.cells import Cells, Wide, widened
+from factorlab.algebra.foreign.plain import Plain
+from factorlab.algebra.semirings import SumProduct
 from factorlab.algebra.variable import Variable, collect, look_up
 from factorlab.aliases import Scope
 from factorlab.planning.limits import Limits, fit
@@ -16,6 +18,10 @@ from factorlab.planning.program import CONTRACT, Goal, Program, Request
 from factorlab.planning.search import Optimize, elimination_order, search
 
 Variables = tuple[Variable, ...]
+Interpreter = Callable[[Program, Sequence[Cells], Mapping[int, Any]], list[Cells]]
+
+# In multiply-adds: the least that pays for a pass on plain floats, and a step's cost in Python.
+PLAIN_WORK, STEP_WORK = 100_000, 20_000
 
 
 class Term(NamedTuple):
@@ -53,15 +59,37 @@ _search = functools.lru_cache(maxsize=32)(search)  # a training loop asks for th
 def solve(
     terms: Sequence[Term], keep: Variables, goal: Goal, limits: Limits, optimize: Optimize = "auto"
 ) -> list[Term]:
-    """Contract terms, and return the outputs of `goal`, each with all rows."""
+    """Contract terms, and return the outputs of `goal`, each with all rows.
+
+    If the first is of wide floats, the others may also be plain weights or their logs.
+    """
     program = prepare(terms, keep, goal, limits, optimize)
     variables = list(collect([*(v for term in terms for v in term.variables), *keep]).values())
-    outputs = run(program, [term.cells for term in terms])
+    inputs = [term.cells for term in terms]
     scopes = [tuple(variables[v] for v in scope) for scope in program.wanted]
+    if not all(map(len, inputs)):
+        outputs = [inputs[0].indicator(np.zeros((0, *(v.size for v in s)), bool)) for s in scopes]
+    elif not isinstance(inputs[0], Wide):
+        outputs = run(program, inputs)
+    elif inputs[0].semiring == SumProduct and _suits_plain_floats(program, inputs):
+        outputs = run(program, inputs, _plain_first)
+    else:
+        outputs = run(program, list(map(widened, inputs)))
     return list(map(Term, scopes, outputs))
 
 
-def run(program: Program, inputs: Sequence[Cells]) -> list[Cells]:
+def _suits_plain_floats(program: Program, inputs: Sequence[Cells]) -> bool:
+    """Say whether they save more than it costs to convert the inputs and results."""
+    work = max(map(len, inputs)) * (program.layout.flops - 4 * program.result_cells)
+    work -= 4 * sum(table.size for table in inputs)
+    if not inputs[0].library.has_loops:
+        work += STEP_WORK * len(program.code)
+    return bool(work > PLAIN_WORK)
+
+
+def run(
+    program: Program, inputs: Sequence[Cells], interpret: Interpreter | None = None
+) -> list[Cells]:
     """Return a program's outputs, over all slices, with the axes that are `wanted`."""
     plan, like, sizes = program.plan, inputs[0], program.plan.problem.sizes
     rows = max(map(len, inputs))
@@ -69,8 +97,8 @@ def run(program: Program, inputs: Sequence[Cells]) -> list[Cells]:
 
     def one_slice(states: Mapping[int, Any]) -> list[Cells]:
         outputs = []
-        results = zip(_interpret(program, inputs, states), program.wanted, shapes, strict=True)
-        for cells, scope, shape in results:
+        results = (interpret or _as_given)(program, inputs, states)
+        for cells, scope, shape in zip(results, program.wanted, shapes, strict=True):
             placed = cells.reshape(len(cells), *(1 if v in states else sizes[v] for v in scope))
             for v in states.keys() & scope:
                 options = np.arange(sizes[v]).reshape(1, *(-1 if u == v else 1 for u in scope))
@@ -90,11 +118,31 @@ def run(program: Program, inputs: Sequence[Cells]) -> list[Cells]:
     return like.library.fold(like.library.forgetful(add_slice), zeros, columns)  # type: ignore[no-any-return]
 
 
-def _interpret(program: Program, inputs: Sequence[Cells], states: Mapping[int, Any]) -> list[Cells]:
-    scopes, problem = program.scopes, program.plan.problem
-    slots: dict[int, Any] = dict(enumerate([inputs[0].indicator([True]), *inputs]))
+def _as_given(program: Program, inputs: Sequence[Cells], states: Mapping[int, Any]) -> list[Cells]:
+    contract = inputs[0].library.compiled(_contract, 2, 3, 4, 5)
+    return _interpret(program, [inputs[0].indicator([True]), *inputs], states, take, contract)
+
+
+def _plain_first(program: Program, inputs: Sequence[Cells], states: Mapping[int, Any]) -> Any:
+    """Run on plain floats, and again on wide ones if an underflow could have mattered."""
+    plain = Plain(inputs)
+    tables = plain.enter([inputs[0].indicator([True]), *inputs])
+    right, quick = plain.leave(_interpret(program, tables, states, plain.take, plain.contract))
+    return plain.library.either(
+        right, quick, lambda: _as_given(program, list(map(widened, inputs)), states)
+    )
+
+
+def _interpret(
+    program: Program,
+    tables: Sequence[Any],
+    states: Mapping[int, Any],
+    take: Callable[..., Any],
+    contract: Callable[..., Any],
+) -> list[Any]:
+    scopes, problem, slots = program.scopes, program.plan.problem, dict(enumerate(tables))
     states = {v: np.zeros(1, int) for v in problem.axisless} | dict(states)
-    contract, last_use = inputs[0].library.compiled(_contract, 2, 3, 4, 5), program.layout.last_use
+    last_use = program.layout.last_use.tolist()
     for i, (operation, out, a, b) in enumerate(program.code):
         if operation != CONTRACT:
             slots[out] = take(slots[a], scopes[a], scopes[out], states)

@@ -259,9 +259,12 @@ def contract_foreign(
     """Contract factors of one semiring, and return the outputs of `goal`."""
     semiring, batch, like = factors[0].semiring, common_batch(factors), common_like(factors)
     kept = look_up(keep, collect(v for factor in factors for v in factor.variables))
-    terms = []
+    terms: list[Term] = []
     for factor in factors:
-        cells, shape = cells_like(factor, like), [v.size for v in factor.variables]
+        cells: Any = factor._values
+        shape = [v.size for v in factor.variables]
+        if not (terms and isinstance(cells, Cells) and cells.parts[0].dtype == like.dtype):
+            cells = cells_like(factor, like)  # `solve` widens the others, if it has to
         if factor.batch_shape:
             cells = cells.broadcast(*batch, *shape).reshape(math.prod(batch), *shape)
         terms.append(Term(factor.variables, cells if factor.batch_shape else cells[None]))

@@ -34,6 +34,14 @@ class Library:
         """Return the same numbers, with no gradient."""
         return array
 
+    def may_differentiate(self, array: Any) -> bool:
+        """Say whether a gradient may be asked for by these numbers."""
+        return False
+
+    def leaves_to_numpy(self, array: Any) -> bool:
+        """Say whether NumPy had better work on a copy, which then loses nothing."""
+        return False
+
     def copy(self, array: Any) -> Any:
         """Return an array that later writes to `array` do not reach."""
         return array
@@ -74,7 +82,11 @@ class Library:
 
     def matmul(self, a: Any, b: Any) -> Any:
         """Multiply stacks of matrices, with two leading axes, in full precision."""
-        return self.xp.einsum("rbik,rbkj->rbij", a, b)
+        return self.einsum("rbik,rbkj->rbij", a, b)
+
+    def einsum(self, equation: str, a: Any, b: Any) -> Any:
+        """Contract two arrays in full precision."""
+        return self.xp.einsum(equation, a, b)
 
     def compiled(self, function: Callable[..., Any], *static: int) -> Callable[..., Any]:
         """Compile a function once for each value of its `static` arguments, if that is possible."""
@@ -125,6 +137,9 @@ class _Torch(Library):
     def detach(self, array: Any) -> Any:
         return array.detach()
 
+    def may_differentiate(self, array: Any) -> bool:
+        return bool(array.requires_grad or self.torch._C._are_functorch_transforms_active())
+
     def copy(self, array: Any) -> Any:
         return array.clone()
 
@@ -158,7 +173,15 @@ class _Jax(Library):
         rule.def_vmap(lambda _, __, flags: (rule(flags), False))
 
     def detach(self, array: Any) -> Any:
-        return self.jax.lax.stop_gradient(array)
+        return self.jax.lax.stop_gradient(array) if self.may_differentiate(array) else array
+
+    def may_differentiate(self, array: Any) -> bool:
+        return isinstance(array, self.jax.core.Tracer)
+
+    def leaves_to_numpy(self, array: Any) -> bool:  # outside jit, each operation is compiled
+        return not self.may_differentiate(array) and all(
+            device.platform == "cpu" for device in array.devices()
+        )
 
     def either(self, flags: Any, quick: Any, careful: Callable[[], Any]) -> Any:
         if (held := self.holds(flags)) is None:
@@ -169,6 +192,9 @@ class _Jax(Library):
 
     def matmul(self, a: Any, b: Any) -> Any:
         return self.xp.matmul(a, b, precision="highest")
+
+    def einsum(self, equation: str, a: Any, b: Any) -> Any:
+        return self.xp.einsum(equation, a, b, precision="highest")
 
     def compiled(self, function: Callable[..., Any], *static: int) -> Callable[..., Any]:
         if function not in self._compiled:

@@ -137,8 +137,14 @@ class ForeignSolution:
         return self._pass(backwards=True)[0]
 
     @cached_property
+    def _numpy(self) -> Solution:
+        return Solution(self.template, self.seen.detached(), self.bounds, self.smooth)
+
+    @cached_property
     def totals(self) -> Any:
         """The log evidence of each sequence."""
+        if self.seen.for_numpy:
+            return self.seen.convert(self._numpy.totals)
         library, lengths, rest = (
             self.seen.library,
             set(self._lengths.tolist()),
@@ -198,6 +204,8 @@ class ForeignSolution:
         return self._named[key]
 
     def _joint(self, variables: Variables) -> Any:
+        if self.seen.for_numpy:
+            return self.seen.convert(self._numpy.joint(variables))._values
         if not self._groups:
             return self.seen.one.indicator(np.zeros((0, *(v.size for v in variables))))
         filtered, now = self._forwards[0] * self._parts[0], self._now
