@@ -18,8 +18,9 @@ from benchmarks.harness import Table, agree, figure, seconds
 NAMES = ["alarm", "hepar2", "andes"]
 ROWS, SAMPLES, ALPHA = 20_000, 5, 0.01
 CLIMB = "useGreedyHillClimbing"
-CLIMBING = 60  # seconds on one network for pyAgrum's hill climbing, which the targets are set by
-PATIENCE = 10  # and for any other search of a peer
+CLIMBING = 70  # seconds on one network for pyAgrum's hill climbing, which the targets are set by
+PATIENCE = 12  # and for any other search of a peer
+PC_PATIENCE = {"alarm": 10, "hepar2": 40, "andes": 4}  # for causal-learn; andes takes it minutes
 
 
 @functools.cache
@@ -198,16 +199,17 @@ def pc(chosen):
     for name in [name for name in NAMES if name in chosen]:
         data = _sample(name)
         ours, graph = _ours(fl.structure.pc, data)
-        first = _peer(PATIENCE, _causal_learn, data)
-        second = _peer(first[0], _pyagrum, data, "usePC", os.cpu_count())
+        first = _peer(PC_PATIENCE[name], _causal_learn, data)
+        second = _peer(min(first[0], PATIENCE), _pyagrum, data, "usePC", os.cpu_count())
         if (theirs := first[1]) is None:
-            data = data.iloc[:, -45:]
+            data = data.iloc[:, -60:]
             graph, theirs = _ours(fl.structure.pc, data)[1], _peer(PATIENCE, _causal_learn, data)[1]
         if theirs is not None:
             edges = [set(map(frozenset, g.edges)) for g in (graph, theirs)]
             agree(f"the skeleton of {name}", len(edges[0] ^ edges[1]), 0)
         times = [_over(1e3 * took, g is None) for took, g in (first, second)]
-        ratio = _over(min(first[0], second[0]) / ours, first[1] is None and second[1] is None)
+        fastest, finished = min(first, second, key=lambda run: run[0])
+        ratio = _over(fastest / ours, finished is None)
         checked = "not checked" if theirs is None else f"{data.shape[1]} columns"
         table.row(name, *times, 1e3 * ours, ratio, checked)
     _stop()
