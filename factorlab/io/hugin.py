@@ -1,7 +1,6 @@
 """Hugin's NET language, as Hugin, SamIam, aGrUM and bnlearn write it."""
 
 import itertools
-import operator
 import re
 from typing import Any
 
@@ -11,7 +10,7 @@ from factorlab.algebra.variable import Variable
 from factorlab.cpds.base import parent_shape
 from factorlab.cpds.gaussian import Gaussian
 from factorlab.errors import FormatError
-from factorlab.io.export import export, joined, keys_for, quoted
+from factorlab.io.export import export, keys_for, quoted
 from factorlab.io.network import Family, Network, ranges, word_at
 from factorlab.io.source import Locate, Source
 from factorlab.models.model import Node
@@ -217,12 +216,14 @@ def write(model: Any) -> str:
 
 def _nested(words: list[str], axes: list[int]) -> str:
     """Put a table in parentheses, given the size of each axis, fastest first."""
-    rows, between = joined(words, axes[0] if axes else 1), [""]
-    for depth, size in enumerate(axes[1:], 1):
+    size, between = axes[0] if axes else 1, [""]
+    for depth, count in enumerate(axes[1:], 1):
         between[-1] = ")" * depth + "\n    " + "(" * depth
-        between *= size
+        between *= count
     between[-1] = ")" * len(axes)
-    return "(" * len(axes) + "".join(map(operator.add, rows, between))
+    parts = [" "] * (2 * len(words))
+    parts[::2], parts[2 * size - 1 :: 2 * size] = words, between
+    return "(" * len(axes) + "".join(parts)
 
 
 def _is_normal(node: Node) -> bool:

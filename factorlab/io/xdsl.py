@@ -4,6 +4,7 @@ import collections
 import itertools
 import re
 from typing import Any
+from xml.etree.ElementTree import Element
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from factorlab.cpds.noisy_max import NoisyMax
 from factorlab.cpds.tabular import first_bad_row, normalize_rows
 from factorlab.errors import listing
 from factorlab.io.export import Entry, export, keys_for
-from factorlab.io.markup import DECLARATION, Element, escaped, parse
+from factorlab.io.markup import DECLARATION, Document, escaped, text_of
 from factorlab.io.network import ROUNDING, Network, ranges
 from factorlab.io.source import Source
 from factorlab.io.target import spell
@@ -39,111 +40,125 @@ _KEY = re.compile(r"\S+")
 
 def read(source: Source) -> Any:
     """Parse an XDSL file. Nodes go by their ids."""
-    root, network = parse(source, "smile", _LEAVES), Network(source, source.error_in)
-    root.only({"nodes", "extensions", "properties", "cases", "observationcost"})
-    body = root.one("nodes")
-    body.only(_PARAMETERS)
-    for element in body.children:
-        element.only([*_COMMON, *_PARAMETERS[element.tag]])
-        if "dynamic" in element.attributes:
-            raise element.error(f"the dynamic node {_key(element)!r} is not supported")
+    xml = Document(source, "smile", _LEAVES)
+    root, network = xml.root, Network(source, xml.error)
+    xml.admit(root, {"nodes", "extensions", "properties", "cases", "observationcost"})
+    body = xml.one(root, "nodes")
+    xml.admit(body, _PARAMETERS)
+    for element in body:
+        xml.admit(element, [*_COMMON, *_PARAMETERS[element.tag]])
+        if "dynamic" in element.attrib:
+            raise xml.error(id(element), f"the dynamic node {_key(element)!r} is not supported")
         if element.tag != "mau":
-            _declare(network, element)
-    weights = _utility_weights(body)
-    for element in body.children:
+            _declare(xml, network, element)
+    weights = _utility_weights(xml, body)
+    for element in body:
         if element.tag != "mau":
-            _define(network, element, weights)
+            _define(xml, network, element, weights)
     return network.build()
 
 
 def _key(element: Element) -> str:
-    return element.attributes.get("id", "")
+    return element.get("id", "")
 
 
-def _declare(network: Network, element: Element) -> None:
-    states = [state.attributes.get("id", "") for state in element.all("state")]
+def _declare(xml: Document, network: Network, element: Element) -> None:
+    states = [state.get("id", "") for state in element.findall("state")]
     if not any(states):
-        given = ranges(element.words("intervals")) or element.words("pointvalues")
+        given = ranges(xml.words(element, "intervals")) or xml.words(element, "pointvalues")
         states = given if len(given) == len(states) else states
-    notes = [x.text for x in element.all("property") if _key(x) == "factorlab"]
+    notes = [text_of(x) for x in element.findall("property") if _key(x) == "factorlab"]
     kind = element.tag if element.tag in ("decision", "utility") else "chance"
-    network.declare(_key(element), states, element.line, kind, "".join(notes))
+    network.declare(_key(element), states, id(element), kind, "".join(notes))
 
 
-def _define(network: Network, element: Element, weights: dict[str, float]) -> None:
-    at = element.line
-    scope = network.scope([_key(element), *element.words("parents")], at)
+def _define(xml: Document, network: Network, element: Element, weights: dict[str, float]) -> None:
+    at = id(element)
+    scope = network.scope([_key(element), *xml.words(element, "parents")], at)
     if element.tag == "decision":
         network.define_node(scope, None, at)
     elif element.tag == "noisymax":
-        network.define_node(scope, _noisy_max(element, scope), at)
+        network.define_node(scope, _noisy_max(xml, element, scope), at)
     elif element.tag == "deterministic":
-        network.define_node(scope, _deterministic(network, element, scope), at)
+        network.define_node(scope, _deterministic(xml, network, element, scope), at)
     else:
-        table = element.one(_PARAMETERS[element.tag][0])
-        cells = table.numbers()
+        table = xml.one(element, _PARAMETERS[element.tag][0])
+        cells = xml.numbers(table)
         if _key(element) in weights:
             with np.errstate(over="ignore", invalid="ignore"):  # the diagram refuses an overflow
                 cells = cells * weights[_key(element)]
-        network.define_table(scope, cells, at, table.word_error)
+        network.define_table(scope, cells, at, xml.by_word(table))
 
 
-def _utility_weights(body: Element) -> dict[str, float]:
+def _utility_weights(xml: Document, body: Element) -> dict[str, float]:
     """Return what each utility under a MAU node counts in the total. MAU nodes are not kept."""
     weights: dict[str, float] = collections.defaultdict(float)
-    if not body.all("mau"):
+    if not body.findall("mau"):
         return weights
-    places = {_key(element): i for i, element in enumerate(body.children)}
-    if len(places) < len(body.children):
-        raise body.error("a MAU node has the id of another node")
-    for element in reversed(body.all("mau")):
-        key, parents, given = _key(element), element.words("parents"), element.one("weights")
+    places = {_key(element): i for i, element in enumerate(body)}
+    if len(places) < len(body):
+        raise xml.error(id(body), "a MAU node has the id of another node")
+    for element in reversed(body.findall("mau")):
+        key, parents, given = (
+            _key(element),
+            xml.words(element, "parents"),
+            xml.one(element, "weights"),
+        )
         for parent in parents:
             place = places.get(parent, len(places))
-            if place >= places[key] or body.children[place].tag not in ("utility", "mau"):
-                raise element.error(
+            if place >= places[key] or body[place].tag not in ("utility", "mau"):
+                raise xml.error(
+                    id(element),
                     f"the MAU node {key!r} is supported only over earlier utility and MAU nodes, "
-                    f"unlike {parent!r}"
+                    f"unlike {parent!r}",
                 )
-        numbers = given.numbers().tolist()
+        numbers = xml.numbers(given).tolist()
         if len(numbers) != len(parents):
-            raise given.error(f"{key!r} needs {len(parents)} weights, not {len(numbers)}")
+            raise xml.error(id(given), f"{key!r} needs {len(parents)} weights, not {len(numbers)}")
         for parent, number in zip(parents, numbers, strict=True):
             weights[parent] += weights.get(key, 1.0) * number
     return weights
 
 
-def _deterministic(network: Network, element: Element, scope: list[Variable]) -> Deterministic:
-    (child, *parents), given = scope, element.one("resultingstates")
-    results, rows = given.text.split(), network.cells(scope, element.line) // child.size
+def _deterministic(
+    xml: Document, network: Network, element: Element, scope: list[Variable]
+) -> Deterministic:
+    (child, *parents), given = scope, xml.one(element, "resultingstates")
+    results, rows = text_of(given).split(), network.cells(scope, id(element)) // child.size
     if len(results) != rows:
-        raise given.error(f"{child.name!r} needs {rows} resulting states, not {len(results)}")
+        raise xml.error(
+            id(given), f"{child.name!r} needs {rows} resulting states, not {len(results)}"
+        )
     if unknown := set(results).difference(child.states):
         states = listing(child.states)
-        raise given.error(f"{min(unknown)!r} is none of the states of {child.name!r}: {states}")
+        raise xml.error(
+            id(given), f"{min(unknown)!r} is none of the states of {child.name!r}: {states}"
+        )
     cases = itertools.product(*(parent.states for parent in parents))
     return Deterministic(dict(zip(cases, results, strict=True)))
 
 
-def _noisy_max(element: Element, scope: list[Variable]) -> NoisyMax:
+def _noisy_max(xml: Document, element: Element, scope: list[Variable]) -> NoisyMax:
     """Read rows that come, for each parent, in the order of its strengths; then the leak."""
-    (child, *parents), given = scope, element.one("parameters")
-    strengths, numbers = element.words("strengths"), given.numbers()
+    (child, *parents), given = scope, xml.one(element, "parameters")
+    strengths, numbers = xml.words(element, "strengths"), xml.numbers(given)
     starts = list(itertools.accumulate([parent.size for parent in parents], initial=0))
     if (len(strengths), len(numbers)) != (starts[-1], size := (starts[-1] + 1) * child.size):
-        raise element.error(
+        raise xml.error(
+            id(element),
             f"{child.name!r} needs {starts[-1]} strengths and {size} parameters, "
-            f"not {len(strengths)} and {len(numbers)}"
+            f"not {len(strengths)} and {len(numbers)}",
         )
     rows = numbers.reshape(-1, child.size)
     if problem := first_bad_row(rows, ROUNDING):
-        raise given.word_error(problem[0] * child.size, f"a row of {child.name!r} {problem[1]}")
+        raise xml.by_word(given)(problem[0] * child.size, f"a row of {child.name!r} {problem[1]}")
     rows, effects = normalize_rows(rows), []
     for parent, (start, stop) in zip(parents, itertools.pairwise(starts), strict=True):
         row_of = {word: row for row, word in enumerate(strengths[start:stop], start)}
         if row_of.keys() != set(map(str, range(parent.size))):
-            raise element.error(
-                f"the strengths of {child.name!r} must number each state of {parent.name!r} once"
+            raise xml.error(
+                id(element),
+                f"the strengths of {child.name!r} must number each state of {parent.name!r} once",
             )
         effects.append(rows[[row_of[str(state)] for state in range(parent.size)]])
     return NoisyMax(effects, rows[-1], descending=True)

@@ -2,10 +2,11 @@
 
 import re
 from typing import Any
+from xml.etree.ElementTree import Element
 
 from factorlab.errors import FormatError
 from factorlab.io.export import export, joined
-from factorlab.io.markup import DECLARATION, Element, escaped, parse
+from factorlab.io.markup import DECLARATION, Document, escaped, text_of
 from factorlab.io.network import Network
 from factorlab.io.source import Source
 
@@ -20,43 +21,44 @@ _SLIPS = re.compile(rb"<(?:\?XML VERSION[^<>\n]*+|!- [^<\n]*-)>")
 def read(source: Source) -> Any:
     """Parse an XMLBIF file."""
     source.data = _SLIPS.sub(b"", source.data)
-    root = parse(source, "bif", _LEAVES)
-    root.only({"network"})
-    body, network = root.one("network"), Network(source, source.error_in)
-    body.only({"name", "property", "variable", "definition", "probability"})
-    for element in body.all("variable"):
-        _declare(network, element)
-    for element in body.all("definition", "probability"):
-        _define(network, element)
+    xml = Document(source, "bif", _LEAVES)
+    xml.admit(xml.root, {"network"})
+    body, network = xml.one(xml.root, "network"), Network(source, xml.error)
+    xml.admit(body, {"name", "property", "variable", "definition", "probability"})
+    for element in body.findall("variable"):
+        _declare(xml, network, element)
+    for element in body:
+        if element.tag in ("definition", "probability"):
+            _define(xml, network, element)
     return network.build("<DEFINITION>")
 
 
-def _declare(network: Network, element: Element) -> None:
-    element.only({"name", "type", "outcome", "value", "property"})
-    name = element.one("name").text.strip()
-    kinds = [text for key, text in element.attributes.items() if key.lower() == "type"]
-    kind = " ".join(kinds or element.words("type")) or "nature"
+def _declare(xml: Document, network: Network, element: Element) -> None:
+    xml.admit(element, {"name", "type", "outcome", "value", "property"})
+    name = text_of(xml.one(element, "name"))
+    kinds = [text for key, text in element.items() if key.lower() == "type"]
+    kind = " ".join(kinds or xml.words(element, "type")) or "nature"
     if kind.lower() not in _KINDS:
-        raise element.error(f"{name!r} has the type {kind!r}, which is not supported")
-    states = [outcome.text.strip() for outcome in element.all("outcome", "value")]
-    notes = [x.text.removeprefix(_NOTE) for x in element.all("property") if _NOTE in x.text]
-    network.declare(name, states, element.line, _KINDS[kind.lower()], "".join(notes))
+        raise xml.error(id(element), f"{name!r} has the type {kind!r}, which is not supported")
+    states = [text_of(part) for part in element if part.tag in ("outcome", "value")]
+    notes = [x for x in map(text_of, element.findall("property")) if x.startswith(_NOTE)]
+    network.declare(name, states, id(element), _KINDS[kind.lower()], "".join(notes))
 
 
-def _define(network: Network, element: Element) -> None:
-    element.only({"for", "given", "table", "property"})
-    keys = [part.text.strip() for part in (element.one("for"), *element.all("given"))]
-    scope = network.scope(keys, element.line)
+def _define(xml: Document, network: Network, element: Element) -> None:
+    xml.admit(element, {"for", "given", "table", "property"})
+    keys, at = list(map(text_of, [xml.one(element, "for"), *element.findall("given")])), id(element)
+    scope = network.scope(keys, at)
     if network.kinds[scope[0].name] == "decision":  # a table would be a policy to start from
-        network.define_node(scope, None, element.line)
+        network.define_node(scope, None, at)
         return
-    table = element.one("table")
-    cells, k = table.numbers(), scope[0].size
+    table = xml.one(element, "table")
+    cells, error, k = xml.numbers(table), xml.by_word(table), scope[0].size
     if element.tag == "definition" or len(cells) % k:
-        network.define_table(scope, cells, element.line, table.word_error)
+        network.define_table(scope, cells, at, error)
     else:  # in version 0.2 the child is slowest
         cells = cells.reshape(k, -1).T.ravel()
-        network.define_table(scope, cells, element.line, lambda i, x: table.word_error(i // k, x))
+        network.define_table(scope, cells, at, lambda i, why: error(i // k, why))
 
 
 def write(model: Any) -> str:
