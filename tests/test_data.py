@@ -153,3 +153,18 @@ def test_a_misspelled_column_does_not_hide_its_variable(header):
 @pytest.mark.parametrize("header", ["Rain2", "SensorB", "X2", "Gain", "a", "id", ("A", 1)])
 def test_other_columns_are_ignored(header):
     assert [int(cells[0]) for cells in encode_beside(header)] == [1, -1, -1, -1, -1]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (pd.DataFrame({"obs": [0.5], "state": [1]}).set_index("state"), "'state' is in the data's"),
+        ({"obs": np.array([1 + 2j])}, "real numbers"),
+        (pd.DataFrame({"obs": pd.to_timedelta([1, None], "D")}), "real numbers"),
+    ],
+)
+def test_no_column_is_hidden_or_cast_in_silence(data, message):
+    engine = fl.ForwardBackward(fl.zoo.hmm(2, dim=1))
+    for run, given in ((engine.smooth, data), (engine.smooth_batch, [data, data])):
+        with pytest.raises(fl.EvidenceError, match=message):
+            run(given)

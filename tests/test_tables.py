@@ -160,6 +160,8 @@ def test_a_title_as_wide_as_the_table_is_no_header(write, titles, clear):
         ("Survey,,,\nBy,Anna,,\nDate,x,,\nA,B,C,D\n1,2,3,4\n", {}, [1]),
         ("Group,,Health,\nA,B,C,D\n" + "w,x,y,z\n" * 9, {}, ["w"] * 9),
         ("My survey\n\nA\n1\n2\n", {}, [1, 2]),
+        ("My survey\nA\tB\nx\ty\n", {}, ["x"]),
+        ("A,B\n1,p\n\n2,q\n1,r\n2,s\n1,t\n", {}, [1, 2, 1, 2, 1]),
         ("# A B\n1 2\n3 4\n", {}, [1, 3]),
         ('A\n""\n1.5\n""\n', {}, [None, 1.5, None]),
         ("A,B\n,\n1,2\n", {"keep_empty": True}, [None, 1]),
@@ -170,7 +172,7 @@ def test_a_title_as_wide_as_the_table_is_no_header(write, titles, clear):
         ("A,B\nkg,cm\n1,2\n", {"skip": 0}, ["kg", "1"]),
         ("A\n1,5\n2,25\n", {"model": fl.MarkovNet.from_precision([[1]], names=["A"])}, [1.5, 2.25]),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_a_column_is_read_whole(write, text, options, expected):
     assert cells(fl.read_data(write(text), **options))["A"] == expected

@@ -63,6 +63,9 @@ def pick_columns(variables: Sequence[Variable], data: Any) -> dict[str, Any]:
     names = [name for name, _ in headers]
     used = [name for name in names if name in accepted]
     refuse_repeats(used)
+    for name in getattr(getattr(data, "index", None), "names", ()):
+        if name in accepted and name not in used:
+            raise EvidenceError(f"the variable {name!r} is in the data's index; call reset_index()")
     if others := [name for name in names if name not in accepted]:
         given = set(used)
         absent = [n for n, v in accepted.items() if n not in given and v.name not in given]
@@ -175,6 +178,8 @@ def fill_values(
         parts = [(variable.name, block)]
     for name, target in parts:
         column = columns[name]
+        if getattr(getattr(column, "dtype", None), "kind", "f") in "cmM":  # NumPy would cast them
+            raise EvidenceError(f"the column {name!r} needs real numbers, not {column.dtype}")
         if np.ma.isMaskedArray(column):
             column = np.ma.filled(column.astype(float), np.nan)
         with contextlib.suppress(TypeError, ValueError):

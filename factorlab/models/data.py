@@ -76,6 +76,7 @@ def encode_sequences(model: Snapshot, sequences: Iterable[Any]) -> tuple[Cases, 
     listed = list(sequences)
     with contextlib.suppress(EvidenceError):  # the slow way names the sequence at fault
         if (joined := _join(listed)) is not None:
+            pick_columns(model.shown, listed[0])  # for its index, which the join has dropped
             return encode_data(model, joined[0])[0], np.cumsum([0, *joined[1]])
     parts = []
     for number, data in enumerate(listed):

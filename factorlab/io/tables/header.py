@@ -42,7 +42,8 @@ def find_header(rows: list[Row], width: int, known: set[str]) -> tuple[int, Row 
         words = {cell.strip() for cell in row.cells if is_word(cell)}
         if not words or any(cell.strip() in words for other in below for cell in other.cells):
             break  # the data has begun
-        if _wide_enough(row, width) and all(map(is_word, row.cells[1:] or row.cells)):
+        names = row.cells if row.cells[0] else row.cells[1:]  # an index has none
+        if _wide_enough(row, width) and all(map(is_word, names)):
             signs, contrast = _signs_of_titles(rows[first:at], row, below), _contrast(row, below)
             cases = any(all_numbers(title.cells[1:]) for title in rows[first + 1 : at])
             if (signs > 1 or signs + contrast > 2) and not cases:

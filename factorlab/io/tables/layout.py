@@ -121,5 +121,6 @@ def _with_header(rows: list[Row], sep: str, known: set[str], titled: bool) -> La
     # Labels may hold spaces, so those separate only if the rows agree.
     several = len(cells) > 1 and (sep != SPACES or 10 * fitting >= 7 * len(below))
     named = most > 0 and 2 * fitting >= len(below)
-    evidence = named, most, plausible, several, fitting, -header.start
+    tabbed = several and sep == "\t" and fitting == len(below)  # a title's words are no columns
+    evidence = named, most, plausible, several, tabbed, fitting, -header.start
     return Layout(sep, cells, header.stop, evidence, rival)
