@@ -11,7 +11,7 @@ from benchmarks import networks
 from benchmarks.harness import Table, agree, seconds
 
 NAMED = ["alarm", "andes", "munin"]
-SAMPLED = ["alarm", "hepar2", "andes"]
+SAMPLED = ["alarm", "hepar2", "win95pts", "andes"]
 SIDE, ITERATIONS, COUPLING = 256, 50, 0.7
 
 
@@ -119,26 +119,30 @@ def numpy_potts(fields, iterations):
 @_quietly
 def potts(_):
     table = Table(
-        f"Flooding a {SIDE} by {SIDE} Potts grid: ms an iteration, in a query of {ITERATIONS}",
-        *("States", "NumPy", "factorlab", "ratio", "model, ms", "engine and first query, ms"),
+        f"Flooding a {SIDE} by {SIDE} Potts grid: ms for a query of {ITERATIONS} iterations",
+        *("States", "NumPy", "factorlab", "ratio"),
+        *("with a new engine", "ratio", "with a new model too", "ratio"),
     )
     for k in (2, 4, 8, 16):
         fields = np.random.default_rng(k).normal(size=(SIDE, SIDE, k))
 
-        def build(_, k=k, fields=fields):
+        def build(k=k, fields=fields):
             return fl.zoo.potts(SIDE, SIDE, k, coupling=COUPLING, field=fields)
 
         def first(net):
             return fl.BeliefPropagation(net, ITERATIONS, 0).infer().to_array()
 
-        net = build(None)
+        net = build()
         engine = fl.BeliefPropagation(net, ITERATIONS, 0)
         expected = numpy_potts(fields, ITERATIONS).reshape(-1, k)
         agree("Potts", np.abs(engine.infer().to_array() - expected).max(), 1e-9)
-        theirs = seconds(lambda x: numpy_potts(x, ITERATIONS), [fields]) / ITERATIONS
-        ours = seconds(lambda e: e.infer().to_array(), [engine]) / ITERATIONS
-        cold = [1e3 * seconds(f, [net], 0.1) for f in (build, first)]
-        table.row(k, 1e3 * theirs, 1e3 * ours, theirs / ours, *cold)
+        theirs = seconds(lambda x: numpy_potts(x, ITERATIONS), [fields])
+        ours = [
+            seconds(lambda e: e.infer().to_array(), [engine]),
+            seconds(first, [net], 0.1),
+            seconds(lambda build: first(build()), [build], 0.1),
+        ]
+        table.row(k, 1e3 * theirs, *(x for each in ours for x in (1e3 * each, theirs / each)))
 
 
 def _samplers(net, samples):

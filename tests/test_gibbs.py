@@ -64,11 +64,18 @@ def test_a_trap_never_goes_unnoticed(seed):
     assert post.diagnostics["r_hat"] == math.inf
 
 
+def test_a_trap_that_holds_all_chains_is_noticed():
+    with pytest.warns(RuntimeWarning, match="trapped.*'[AB]'.*blocks="):
+        post = fl.Gibbs(copies(), 200, 0, chains=1, blocks=[]).infer({"C": 1})
+    assert post.diagnostics["r_hat"] == 1
+    assert not post.diagnostics["converged"]
+
+
 @pytest.mark.parametrize("blocks", ["auto", [["Either", "Cancer", "Tuberculosis"], {"Asia"}]])
 def test_blocks_free_deterministic_tables(no_whole_block, blocks):
     query = {"Xray": "yes"}, {"Dyspnoea": [1, 3]}
     post = fl.Gibbs(fl.zoo.asia(), 1000, 0, blocks=blocks).infer(*query)
-    assert post.diagnostics["log_evidence"] == "Bethe"
+    assert post.diagnostics["log_evidence_method"] == "Bethe"
     assert_within_errors(post, fl.infer(fl.zoo.asia(), *query))
 
 
@@ -112,7 +119,7 @@ def test_a_switching_system_alternates(monkeypatch):
     monkeypatch.setattr(gibbs, "SMALL_TABLE", 2)
     query = {"Y@0": 0.2, "Y@2": 2.5, "Y@3": 1.0, "S@1": 0}, {"S@3": [1, 2]}
     post, exact = fl.Gibbs(switching(), 1000, 0).infer(*query), fl.infer(switching(), *query)
-    assert post.diagnostics["log_evidence"] == "Chib"
+    assert post.diagnostics["log_evidence_method"] == "Chib"
     assert post.log_evidence == approx(exact.log_evidence, abs=0.25)
     assert_within_errors(post, exact)
     with pytest.raises(fl.ModelError, match=r"'X@2' depends on 'S@2'.*trap"):
@@ -199,7 +206,7 @@ def test_the_evidence_comes_from_the_samples_where_propagation_swings():
     pairs = [(a, b) for i, a in enumerate(nodes) for b in nodes[:i]]
     net = fl.MarkovNet(fl.Factor(pair, rng.lognormal(0, 2, (2, 2))) for pair in pairs)
     post = fl.Gibbs(net, 400, 0, blocks=[list(net.variables)]).infer()
-    assert post.diagnostics["log_evidence"] == "Bethe, from the samples"
+    assert post.diagnostics["log_evidence_method"] == "Bethe, from the samples"
     assert post.log_evidence == approx(fl.infer(net).log_evidence, abs=0.1)
 
 

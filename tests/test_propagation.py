@@ -151,6 +151,7 @@ def test_stacks_are_never_expanded(monkeypatch):
     assert fl.MeanField(net).infer(best.assignment).log_evidence == approx(best.log_prob)
 
 
+@pytest.mark.filterwarnings("ignore:MeanField is trapped")
 @pytest.mark.parametrize("make", [fl.BeliefPropagation, fl.MeanField])
 def test_a_batch_equals_its_rows(make):
     engine = pickle.loads(pickle.dumps(make(fl.zoo.asia())))
@@ -224,6 +225,23 @@ def test_continuous_variables_are_integrated_out_first(make):
     assert_same_moments(post, exact, [["D"], ["B", "W", "E", "D"]])
 
 
+def test_mean_field_says_when_zeros_trap_it():
+    asia, gate = fl.zoo.asia(), ["Either", "Cancer", "Tuberculosis"]
+    with pytest.warns(RuntimeWarning, match="trapped.*clusters=.*1 of 2 rows") as caught:
+        batch = fl.MeanField(asia).infer_batch({"Xray": ["yes", "no"]})
+    assert caught[0].filename == __file__
+    assert batch.diagnostics["trapped"][0] in gate
+    assert not fl.MeanField(asia, clusters=[gate]).infer({"Xray": "yes"}).diagnostics["trapped"]
+
+
+def test_a_state_that_only_a_loop_rules_out_is_no_trap():
+    unequal = np.eye(2)[[[0, 1], [1, 0]]]
+    net = network(("A", [], [0.5, 0.5]), ("B", ["A"], np.eye(2)), ("C", ["A", "B"], unequal))
+    assert fl.BeliefPropagation(net).infer().marginal("C")[1] == approx(0.5)
+    assert not fl.MeanField(net, clusters=[["A", "B", "C"]]).infer().diagnostics["trapped"]
+
+
+@pytest.mark.filterwarnings("ignore:MeanField is trapped")
 @some
 @given(fl.testing.networks() | fl.testing.markov_networks(), st.data())
 def test_the_mean_field_bound_is_a_bound(net, data):

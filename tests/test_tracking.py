@@ -188,7 +188,8 @@ def test_later_evidence_reaches_earlier_switches():
         transition_cov=np.zeros((2, 2)), emission_cov=0.5,
     )  # fmt: skip
     data = {"obs": dbn.sample(9, seed=1)["obs"].to_numpy()}
-    post, exact = fl.MomentMatching(dbn).smooth(data), infer(dbn, 9, data)
+    with pytest.warns(RuntimeWarning, match="disagree .* in step 7"):  # where the means are poor
+        post, exact = fl.MomentMatching(dbn).smooth(data), infer(dbn, 9, data)
     (switches,) = over_time(exact, ["switch"], 9)
     assert switches[1:-1].max(1).mean() > 0.9
     np.testing.assert_allclose(post.marginal("switch").values, switches, atol=0.05)
@@ -323,7 +324,8 @@ def test_particles_land_within_their_standard_errors_and_the_evidence_is_unbiase
     data, soft = {"obs": [0, 2, None, 1, 1, 0]}, {"state": np.linspace(0.1, 1, 12).reshape(6, 2)}
     exact = fl.ForwardBackward(dbn).filter(data, soft)
     runs = [fl.ParticleFilter(dbn, 200, seed).filter(data, soft) for seed in range(100)]
-    evidence_error, errors = runs[0].standard_errors(50)
+    report = runs[0].errors(50)
+    evidence_error, errors = report["log_evidence_error"], report["standard_errors"]
     gaps = np.array([run.marginal("state").values - exact.marginal("state").values for run in runs])
     assert 0.9 < (np.abs(gaps) < 2 * errors["state"]).mean() < 0.99
     ratios = np.exp([run.log_evidence - exact.log_evidence for run in runs])
@@ -397,6 +399,23 @@ def test_particles_take_any_cpd_with_partly_missing_vectors():
         assert_same(post.marginal(name), exact.smooth(data).marginal(name), atol=0.006)
 
 
+@pytest.mark.parametrize("method", ["filter", "smooth"])
+@pytest.mark.parametrize("engine", [fl.BoyenKoller, fl.FactoredFrontier])
+def test_a_projection_that_loses_much_says_so(engine, method):
+    """B copies A, so they cannot differ a step later, which their marginals do not show."""
+    dbn = fl.DBN()
+    dbn.add("A", fl.Tabular(np.eye(2)), [prev("A")], initial=fl.Tabular([0.5, 0.5]))
+    dbn.add("B", fl.Tabular(np.eye(2)), [prev("B")], initial=fl.Tabular(np.eye(2)),
+            initial_parents=["A"])  # fmt: skip
+    dbn.add("Y", fl.Tabular([[[0.9, 0.1], [0.01, 0.99]], [[0.9, 0.1], [0.9, 0.1]]]), ["A", "B"])
+    data = {"Y": [None, 1]}
+    with pytest.warns(RuntimeWarning, match="disagree .* in step 1.*clusters=") as caught:
+        post = getattr(engine(dbn), method)(data)
+    assert caught[0].filename == __file__
+    assert post.marginal("A").values[1, 1] < 0.2
+    assert getattr(one_cluster(dbn), method)(data).marginal("A").values[1, 1] == pytest.approx(0.5)
+
+
 def test_particles_say_when_they_die_or_dwindle():
     dbn = fl.zoo.hmm(2, start=[1, 0], transition=np.eye(2), emission=np.eye(2))
     with pytest.raises(
@@ -404,7 +423,7 @@ def test_particles_say_when_they_die_or_dwindle():
     ):
         fl.ParticleFilter(dbn, 30).smooth_batch([{"obs": [0]}, {"obs": [0, 0, 1]}])
     dbn = fl.zoo.hmm(50, start=np.full(50, 0.02), emission=np.eye(50))
-    with pytest.warns(RuntimeWarning, match="200 particles count as only .* in step 0"):
+    with pytest.warns(RuntimeWarning, match="200 particles that count as only .* in step 0"):
         fl.ParticleFilter(dbn, 200, seed=0).filter({"obs": [3]})
 
 

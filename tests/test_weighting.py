@@ -120,6 +120,10 @@ def test_a_seed_fixes_the_answer():
 def test_few_effective_samples_give_a_warning():
     with pytest.warns(RuntimeWarning, match="count as only"):
         LikelihoodWeighting(hybrid(), 100, seed=0).infer({"U": 0, "Y": 100})
+    rare = fl.BayesNet()
+    rare.add("A", fl.Tabular([0.995, 0.005]))
+    with pytest.warns(RuntimeWarning, match=r"10,000 samples that count as only \d\d\."):
+        LikelihoodWeighting(rare, seed=0).infer({}, {"A": [0, 1]})
 
 
 @pytest.mark.parametrize(

@@ -205,6 +205,16 @@ def collect(variables: Iterable[Variable]) -> dict[str, Variable]:
     return found
 
 
+def names_of(variables: Iterable[Variable]) -> list[str]:
+    """List the names of very many variables, without a call for each."""
+    return [variable._name for variable in variables]
+
+
+def sizes_of(variables: Iterable[Variable]) -> list[int]:
+    """List their numbers of states likewise."""
+    return [len(variable._states) for variable in variables]
+
+
 def _count(name: str, what: str, value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
         raise ModelError(f"{what} of {name!r} must be a positive integer, not {value!r}")

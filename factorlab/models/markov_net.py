@@ -9,7 +9,7 @@ import numpy as np
 from factorlab.algebra.factor import Factor, listed, stored, wrap
 from factorlab.algebra.gaussian.factor import Gaussian
 from factorlab.algebra.semirings import LogSumExp, SumProduct
-from factorlab.algebra.variable import Variable, collect
+from factorlab.algebra.variable import Variable, collect, sizes_of
 from factorlab.aliases import Array, Seed
 from factorlab.collector import collector_paused
 from factorlab.errors import ModelError
@@ -94,7 +94,7 @@ class MarkovNet(Model):
         if stacks := list(stacks):
             if len(collect(variables)) < len(variables):
                 raise ModelError("stacks go by places in variables=, so those must be distinct")
-            sizes = np.array([variable.size for variable in variables], int)
+            sizes = np.array(sizes_of(variables), int)
             stacked = [_stack(stack, variables, sizes) for stack in stacks]
             for stack in stacked:
                 alone[stack.scopes] = False

@@ -12,7 +12,7 @@ from factorlab.algebra.factor import Factor, stored
 from factorlab.algebra.gaussian.factor import GaussianFactor
 from factorlab.algebra.semirings import LogSumExp, SumProduct
 from factorlab.algebra.tables import Tables
-from factorlab.algebra.variable import Variable, collect
+from factorlab.algebra.variable import Variable, collect, names_of, sizes_of
 from factorlab.aliases import Array, Scope
 from factorlab.collector import collector_paused
 from factorlab.errors import ModelError
@@ -69,7 +69,7 @@ class Snapshot:
     ) -> None:
         self.shown, self.nodes = tuple(variables), nodes
         self.varying, self.watched = list(varying), watched
-        self.number = {variable.name: v for v, variable in enumerate(self.shown)}
+        self.number = dict(zip(names_of(self.shown), itertools.count()))
         self.gaussians = [factor for factor in factors if isinstance(factor, GaussianFactor)]
         self.given = [factor for factor in factors if not isinstance(factor, GaussianFactor)]
         self.foreign = any(factor.foreign for factor in self.given)
@@ -77,15 +77,16 @@ class Snapshot:
         scopes = [*(factor.variables for factor in self.given), *varying]
         others = collect(v for scope in scopes for v in scope if v.name not in self.number)
         self.variables = (*self.shown, *others.values())
-        number = self.number | {name: v for v, name in enumerate(others, len(self.shown))}
+        hidden = dict(zip(others, itertools.count(len(self.shown))))
+        number = self.number | hidden if hidden else self.number
         inputs = [tuple([number[v.name] for v in scope]) for scope in scopes]
-        sizes = tuple([variable.size or 1 for variable in self.variables])
-        self.problem = Problem(tuple(number), sizes, tuple(inputs))
+        sizes = sizes_of(self.variables)
+        self.problem = Problem(tuple(number), tuple([k or 1 for k in sizes]), tuple(inputs))
         self.inputs = frozenset([v for v, node in enumerate(nodes or ()) if node.cpd.is_input])
         #: Each continuous variable's rows in `Cases.values`, and the number of rows.
         self.offsets, self.components = dict[str, slice](), 0
-        for variable in self.shown:
-            if not variable.discrete and not reduced:
+        for variable in self.shown if 0 in sizes and not reduced else ():
+            if not variable.discrete:
                 start, self.components = self.components, self.components + (variable.dim or 0)
                 self.offsets[variable.name] = slice(start, self.components)
 

@@ -2,7 +2,6 @@
 
 import abc
 import math
-import warnings
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, NoReturn, Self
@@ -15,6 +14,7 @@ from factorlab.algebra.variable import look_up
 from factorlab.aliases import Array, Scope
 from factorlab.cpds.base import CPD
 from factorlab.errors import ModelError
+from factorlab.inference.approximate import trust
 from factorlab.inference.approximate.graph import FactorGraph
 from factorlab.inference.beliefs import Beliefs
 from factorlab.inference.engine import Engine, for_numpy
@@ -118,10 +118,19 @@ class Approximate(Engine):
         raise ModelError(f"{type(self).__name__} does not give {what}; use {instead}")
 
     def warn(self, poor: Array, problem: str) -> None:
-        """Warn once if any row is `poor`, at the caller of `infer`."""
+        """Warn once if any row is `poor`."""
         if poor.any():
-            rows = f", in {poor.sum():,} of {len(poor):,} rows," if len(poor) > 1 else ""
-            warnings.warn(f"{type(self).__name__}{rows} {problem}", RuntimeWarning, stacklevel=4)
+            rows = f" (in {poor.sum():,} of {len(poor):,} rows)" if len(poor) > 1 else ""
+            trust.warn(self, problem + rows)
+
+    def warn_of_traps(self, trapped: Array, option: str) -> None:
+        """Warn once if any row names a variable that is `trapped`, which `option` can free."""
+        self.warn(
+            trapped != "",
+            f"is trapped: it gives no weight to a state of {max(trapped.tolist(), default='')!r} "
+            "that is possible, and probable by belief propagation, so its answers cannot be "
+            f"trusted; put variables that hold each other in place in one of {option}",
+        )
 
 
 class ApproximatePosterior(Posterior):

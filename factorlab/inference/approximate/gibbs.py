@@ -37,8 +37,9 @@ class Gibbs(Approximate):
 
     The chains start far apart, and a warning says if they do not come to agree. ``diagnostics``
     has ``samples``, ``chains``, ``independent`` (whether one block made the draws exact),
-    ``r_hat`` (the largest), ``effective_sample_size`` (the least), ``log_evidence`` (``"exact"``,
-    or the kind of estimate), and ``r_hats``, ``effective_sample_sizes`` and ``standard_errors``,
+    ``r_hat`` (the largest), ``effective_sample_size`` (the least), ``trapped`` (a variable with a
+    probable state that all chains missed, or ""), ``converged`` (false with either warning),
+    ``log_evidence_method``, and ``r_hats``, ``effective_sample_sizes`` and ``standard_errors``,
     which map each name in ``marginals()`` to an array, (states,) or (dim,).
 
     Parameters
@@ -96,7 +97,7 @@ class Gibbs(Approximate):
             look_up(as_names(names), self.snapshot.number)
 
     def believe(self, cases: Cases, batched: bool) -> "Chains":
-        """Run the chains, and warn if they disagree."""
+        """Run the chains, and warn if they disagree or are all trapped."""
         beliefs = Chains(self, cases, batched)
         if not beliefs.independent.all():
             report = beliefs.diagnostics
@@ -109,6 +110,7 @@ class Gibbs(Approximate):
                 "so its answers cannot be trusted; raise samples=, or put variables that hold "
                 "each other in place in one of blocks=",
             )
+            self.warn_of_traps(np.where(poor, "", report["trapped"]), "blocks=")
         return beliefs
 
     @remembered
@@ -167,10 +169,10 @@ class Chains(Samples):
         dtype = np.min_scalar_type(max(core.snapshot.problem.sizes, default=0))
         states = np.zeros((len(kept), rows * count, n), dtype)
         values = np.zeros((core.snapshot.components, rows * count, n))
-        self._totals = np.full(rows, -np.inf)
+        self._totals, trapped = np.full(rows, -np.inf), [""] * rows
         for row, target in enumerate(targets):
             if len(chains := [x for x in found[row * count : (row + 1) * count] if x]) == count:
-                self._totals[row] = target.total(chains)
+                self._totals[row], trapped[row] = target.total(chains), target.trapped(chains)
                 for at, chain in enumerate(chains, row * count):
                     states[:, at], values[:, at] = chain[0][: len(kept)], chain[1]
         flat = (x.reshape(len(x), self.count) for x in (states, values))
@@ -184,6 +186,7 @@ class Chains(Samples):
         shares = np.where(self._totals > -np.inf, 1 / (count * n), np.nan)
         self.weights = shares[:, None].repeat(count * n, 1)
         self.independent = np.array([target.independent for target in targets], bool)
+        self._trapped = np.array(trapped, str)
         self._estimates = np.array([target.estimate for target in targets], str)
 
     @cached_property
@@ -197,13 +200,16 @@ class Chains(Samples):
         edges = np.cumsum([0, *(v.size or v.dim or 0 for v in hidden)]).tolist()
         parts = [(v.name, slice(a, b)) for v, a, b in zip(hidden, edges, edges[1:], strict=False)]
         keys = "r_hats", "effective_sample_sizes", "standard_errors"
+        r_hat = figures[0].max(1, initial=1.0)
         return {
             "samples": n,
             "chains": self._chains,
             "independent": self.independent,
-            "r_hat": figures[0].max(1, initial=1.0),
+            "converged": self.independent | ((r_hat <= DISAGREEING) & (self._trapped == "")),
+            "trapped": self._trapped,
+            "r_hat": r_hat,
             "effective_sample_size": figures[1].min(1, initial=n),
-            "log_evidence": self._estimates,
+            "log_evidence_method": self._estimates,
         } | {
             key: {name: x[:, at] for name, at in parts}
             for key, x in zip(keys, figures, strict=True)

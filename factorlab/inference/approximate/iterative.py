@@ -71,7 +71,7 @@ class Iterative(Approximate):
             solution.beliefs[solution.totals == -np.inf] = np.nan
         return solution
 
-    def believe(self, cases: Cases, batched: bool) -> Beliefs:
+    def believe(self, cases: Cases, batched: bool) -> Any:
         """Iterate, and warn if that does not converge."""
         beliefs = self.iterate(cases, batched)
         report = beliefs.diagnostics
@@ -80,7 +80,7 @@ class Iterative(Approximate):
             f"did not converge in {self.max_iter:,} iterations, and its last change was "
             f"{report['residual'].max(initial=0):.2g}; {self.advice}",
         )
-        return beliefs  # type: ignore[no-any-return]
+        return beliefs
 
     def iterate(self, cases: Cases, batched: bool) -> Any:
         """Return the beliefs, with no warning."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,8 +25,9 @@ class MeanField(Iterative):
     """Raise a lower bound on the log evidence, one variable or one cluster at a time.
 
     The log evidence that it reports is that bound. The result is a local optimum, which tends
-    to be too sure of itself. ``diagnostics`` has ``lower_bound``, ``converged``, ``iterations``
-    and ``residual`` (the largest change of a probability in the last iteration).
+    to be too sure of itself. ``diagnostics`` has ``lower_bound``, ``converged``, ``iterations``,
+    ``residual`` (the largest change of a probability in the last iteration) and ``trapped`` (a
+    variable that zeros keep from a probable state, or ""), which gives a warning.
 
     Parameters
     ----------
@@ -67,6 +68,12 @@ class MeanField(Iterative):
     def layout(self) -> "Parts":
         """The graph that the kernel walks."""
         return Parts(self)
+
+    def believe(self, cases: Cases, batched: bool) -> Any:
+        """Ascend, and warn if that does not converge or is trapped."""
+        beliefs = super().believe(cases, batched)
+        self.warn_of_traps(beliefs.diagnostics["trapped"], "clusters=")
+        return beliefs
 
     def solve(self, given: Given) -> "Product":
         """Ascend."""
@@ -149,6 +156,8 @@ class Product(Solution):
         g, rows, width = parts.wiring, len(given.fields), graph.starts[-1]
         fields = np.pad(given.fields, [(0, 0), (0, g.starts[-1] - width)])
         logs = np.ascontiguousarray(given.tables.logs[:, parts.gather])
+        zeros = graph.with_cells(given.tables.logs == -np.inf)
+        self._ruled = np.unique(graph.ends[zeros.repeat(np.diff(graph.firsts))])
         q, possible = self._start(given)
         outward, self._scores, energy = q.take(parts.sources, 1), np.zeros(q.shape), np.zeros(rows)
         run = messages.settling.choose(
@@ -182,7 +191,18 @@ class Product(Solution):
             rest = np.where(q > 0, q * (fields - scores), 0.0).sum(1)
         self.totals = np.where(possible, given.offsets + energy + sums.sum(0) + rest, -np.inf)
         self.beliefs = q[:, :width]
-        self.diagnostics = {"lower_bound": self.totals} | engine.report(iterations, residuals)
+        self.diagnostics = engine.report(iterations, residuals)
+        self.diagnostics |= {"lower_bound": self.totals, "trapped": self._trapped(given)}
+
+    def _trapped(self, given: Given) -> Array:
+        """Name for each row a variable that zeros keep from a probable state, if there is one."""
+        names = [""] * len(self.totals)
+        if len(self._ruled):
+            search = BeliefPropagation.beside(self.engine)
+            beliefs = search.sweep(given).beliefs
+            for row in np.flatnonzero(self.totals > -np.inf).tolist():
+                names[row] = search.trapped(given.row(row), beliefs[row], self.beliefs[row] > 0)
+        return np.array(names, str)
 
     def _start(self, given: Given) -> tuple[Array, Array]:
         """Return beliefs (rows, cells) whose bound is finite, and which rows have such.
@@ -195,8 +215,7 @@ class Product(Solution):
         counts = np.add.reduceat(q, graph.starts[:-1], 1)
         possible = counts.all(1) & (given.offsets > -np.inf)
         q /= np.maximum(counts, 1).repeat(graph.sizes, 1)
-        zeros = graph.with_cells(given.tables.logs == -np.inf)
-        if len(ruled := np.unique(graph.ends[zeros.repeat(np.diff(graph.firsts))])):
+        if len(ruled := self._ruled):
             search, found = BeliefPropagation.beside(engine), dict[bytes, Array | None]()
             for row in np.flatnonzero(possible).tolist():
                 case = given.row(row)

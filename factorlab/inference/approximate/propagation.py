@@ -1,5 +1,6 @@
 """Belief propagation: exact on trees, and an estimate on graphs with loops."""
 
+import contextlib
 import copy
 import dataclasses
 import math
@@ -34,6 +35,7 @@ Schedule = Literal["auto", "sequential", "flooding"]
 SUMS, MAXIMA = (SumProduct, LogSumExp, Gaussian), (MaxProduct, MaxPlus, MinPlus)
 CELL_TIME = 4e-5  # seconds for each cell of a table or message, in an interpreted query
 SEARCH_ITERATIONS, RESTARTS = 10, 8
+PROBABLE, SUSPECTS = 0.1, 3  # the belief in a state that must not be missed, and how many to try
 
 
 @dataclasses.dataclass(frozen=True)
@@ -227,6 +229,21 @@ class BeliefPropagation(Iterative):
             "the search found no assignment with any weight, so the evidence is impossible or the "
             "zeros of the model are a hard puzzle; use an exact engine"
         )
+
+    def trapped(self, given: Given, beliefs: Array, reached: Array) -> str:
+        """Name a variable of which another engine missed a probable state, or return "".
+
+        For one case, `beliefs` (cells,) are this engine's, and `reached` marks the states that the
+        other gave weight. Loops can make an impossible state look probable, so a search checks.
+        """
+        starts = self.graph.starts[: self.graph.shown + 1]
+        missed = np.flatnonzero(((beliefs > PROBABLE) & ~reached)[: starts[-1]])
+        for cell in missed[np.argsort(-beliefs[missed])[:SUSPECTS]]:
+            v = starts.searchsorted([cell], "right") - 1
+            with contextlib.suppress(ModelError):
+                if self.possible(self.pinned(given, v, cell - starts[None, v])) is not None:
+                    return self.snapshot.shown[v.item()].name
+        return ""
 
     @remembered
     def layout(self, schedule: str) -> tuple[tuple[Array, Array, Array], Array]:

@@ -18,6 +18,8 @@ from factorlab.models.model import Node
 from factorlab.models.snapshot import Snapshot
 from factorlab.planning.limits import require_axes
 
+FEW_STATES = 5  # up to this many, a pass for each state is quicker than counting
+
 
 class Samples(Beliefs):
     """The same number of samples for each row of some cases.
@@ -77,22 +79,35 @@ class Samples(Beliefs):
 
     def marginals(self) -> dict[str, Factor]:
         """Return the marginal of each `hidden` variable."""
-        return {v.name: self.joint([v.name])[1] for v in self.hidden()}
+        at = slice(None) if self.batched else 0
+        return {
+            v.name: wrap((v,), self.tally(v)[at]) if v.discrete else self.joint([v.name])[1]
+            for v in self.hidden()
+        }
 
     def _cells(self) -> Array:
         if self._all is None:
             ones = np.ones((len(self.weights), 1))
-            each = [self.shares([v])[1] if v.discrete else ones for v in self.engine.snapshot.shown]
+            each = [self.tally(v) if v.discrete else ones for v in self.engine.snapshot.shown]
             self._all = np.hstack([ones, *each]).T
         return self._all
 
-    def shares(self, variables: list[Variable]) -> tuple[Array, Array]:
-        """Return each sample's cell among those of all rows, and the weights (rows, cells)."""
+    def tally(self, variable: Variable, weights: Array | None = None) -> Array:
+        """Return each state's share (rows, states) of some weights, by default the samples' own."""
+        weights = self.weights if weights is None else weights
+        if variable.size > FEW_STATES:
+            return self.shares([variable], weights)[1]
+        states = np.arange(variable.size, dtype=np.uint8)[:, None]
+        sums = np.einsum("rsi,ri->rs", self.column(variable.name)[:, None] == states, weights)
+        return np.asarray(sums / sums.sum(1, keepdims=True))
+
+    def shares(self, variables: list[Variable], weights: Array) -> tuple[Array, Array]:
+        """Return each sample's cell among those of all rows, and the shares (rows, cells)."""
         rows, count = len(self.weights), math.prod([v.size for v in variables])
         cells = np.broadcast_to(np.arange(rows)[:, None], self.weights.shape)
         for v in variables:
             cells = v.size * cells + self.column(v.name)
-        shares = np.bincount(cells.ravel(), self.weights.ravel(), rows * count).reshape(rows, count)
+        shares = np.bincount(cells.ravel(), weights.ravel(), rows * count).reshape(rows, count)
         return cells, shares / shares.sum(1, keepdims=True)
 
     def joint(self, names: Any) -> tuple[Array, Factor]:
@@ -105,7 +120,7 @@ class Samples(Beliefs):
         needed = 8 * rows * min(count, 10**280) * (1 + d + d * d)
         self.engine.limits.require(needed, what, "Ask for fewer.")
         require_axes(len(discrete))
-        (cells, shares), shape = self.shares(discrete), [rows] * self.batched + sizes
+        (cells, shares), shape = self.shares(discrete, self.weights), [rows] * self.batched + sizes
         table = wrap(tuple(discrete), shares.reshape(shape))
         if not d:
             return self.totals(), table

@@ -21,7 +21,7 @@ from factorlab.models.snapshot import Snapshot
 from factorlab.planning.program import Goal
 
 Chain = tuple[Array, Array]  # states (variables, samples) and values (components, samples)
-CHIB_DRAWS = 50  # from each chain
+CHIB_DRAWS, LOOKS = 50, 200  # from each chain, for the evidence and for a trap
 SAMPLED = "Bethe, from the samples"  # where propagation does not converge
 MOST_CELLS = 1 << 23  # that it reads
 
@@ -48,7 +48,7 @@ class Tabled:
             self._total = self.moves[0][0].total(self._tables, self.known) + self.given.offsets[0]
         else:
             bethe = sampler.engine.solve(self.given)
-            self._total = bethe.totals[0]
+            self._total, self._beliefs = bethe.totals[0], bethe.beliefs[0]
             if not bethe.diagnostics["converged"][0]:
                 self.estimate = SAMPLED
 
@@ -74,6 +74,15 @@ class Tabled:
         """Return the log evidence."""
         offset = np.sum(self.solved.offset) if self.solved else 0.0
         return float(offset + (self._sampled(chains) if self.estimate == SAMPLED else self._total))
+
+    def trapped(self, chains: list[Chain]) -> str:
+        """Name a variable with a probable state that all chains missed, as R-hat cannot."""
+        if self.estimate != "Bethe":  # the draws are exact, or the beliefs are no guide
+            return ""
+        reached, starts = np.zeros(len(self._beliefs), bool), self.sampler.graph.starts[:-1, None]
+        for states, _ in chains:
+            reached[starts + states[:, :: math.ceil(states.shape[1] / LOOKS)]] = True
+        return self.sampler.engine.trapped(self.given, self._beliefs, reached)
 
     def _sampled(self, chains: list[Chain]) -> float:
         """Return the mean log weight plus the Bethe entropy of the samples' frequencies."""
@@ -158,6 +167,10 @@ class Switching:
                 states[:, t], values[:, t] = state, drawn[:, 0]
             sampler.run(self.moves, self._given(self._rows.logs(drawn)), state, 1, rng)
         return states, values
+
+    def trapped(self, chains: list[Chain]) -> str:
+        """Name no variable: there are no beliefs to compare the chains with."""
+        return ""
 
     def total(self, chains: list[Chain]) -> float:
         """Estimate ``log p(e) = log p(d, e) - log E[p(d | x, e)]``, at the last states d."""

@@ -13,12 +13,11 @@ from factorlab.aliases import Array, Seed
 from factorlab.errors import EvidenceError, ModelError, TooLarge
 from factorlab.inference.approximate.base import Approximate
 from factorlab.inference.approximate.samples import Samples, one_row
+from factorlab.inference.approximate.trust import too_few
 from factorlab.models.data import by_variable
 from factorlab.models.evidence import Cases, check_count
 from factorlab.models.model import Model, Node
 from factorlab.models.snapshot import Snapshot
-
-TOO_FEW = 10  # effective samples; with fewer, even the standard errors mean little
 
 
 class LikelihoodWeighting(Approximate):
@@ -27,7 +26,7 @@ class LikelihoodWeighting(Approximate):
     ``diagnostics`` has ``samples``, ``effective_sample_size``, ``log_evidence_error`` (a standard
     error) and ``standard_errors``, which maps each name in ``marginals()`` to an array: (states,)
     for the probabilities, or (dim,) for the mean. None of it can show a region that no sample
-    reached. Fewer than ten effective samples give a warning.
+    reached. A warning says when too few samples count.
 
     Parameters
     ----------
@@ -65,12 +64,12 @@ class LikelihoodWeighting(Approximate):
             zero and the case is not provably impossible.
         """
         beliefs = Weighted(self, cases, batched)
-        few = beliefs.effective < TOO_FEW
+        few = beliefs.effective < too_few(self.samples)
         self.warn(
             few,
             f"drew {self.samples:,} samples that count as only "
-            f"{beliefs.effective[few].min(initial=TOO_FEW):.1f}, so neither the answers nor their "
-            "standard errors can be trusted; raise samples=, or use Gibbs",
+            f"{beliefs.effective[few].min(initial=np.inf):.1f}, so its answers cannot be "
+            "trusted; raise samples=, or use Gibbs",
         )
         return beliefs
 
@@ -194,8 +193,7 @@ class Weighted(Samples):
         for v in self.hidden():
             x = self.column(v.name)
             if v.discrete:
-                cells, p = self.shares([v])
-                inside = np.bincount(cells.ravel(), squares.ravel(), p.size).reshape(p.shape)
+                p, inside = self.tally(v), self.tally(v, squares) / self.effective[:, None]
                 variances = inside * (1 - p) ** 2 + (inside.sum(1, keepdims=True) - inside) * p**2
             else:
                 mean = self.joint([v.name])[1].mean.reshape(rows, 1, x.shape[2])

@@ -14,6 +14,7 @@ from factorlab.algebra.solver import ExecutorName, check_executor
 from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array, Seed
 from factorlab.errors import ModelError, RangeError
+from factorlab.inference.approximate.trust import warn
 from factorlab.inference.sequences.results import SequenceBatch, SequencePosterior
 from factorlab.inference.sequences.rows import Piece, assemble
 from factorlab.inference.sequences.slices import LATER, Template
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Owner = TypeVar("Owner", bound="Tracker")
+DISAGREEING = 0.25  # between two slices: in probability, or in standard deviations
 
 
 class TrackedPosterior(SequencePosterior):
@@ -69,6 +71,7 @@ class Tracker(abc.ABC):
 
     exact = False
     posterior = TrackedPosterior
+    advice = "compare with ParticleFilter"
 
     def __init__(
         self,
@@ -111,7 +114,9 @@ class Tracker(abc.ABC):
         model = self._template.slice
         cases, bounds = encode_sequences(model, sequences)
         cases = add_soft(model, cases, with_logs(model, soft, log_soft))
-        return TrackedBatch(self.solve(self._template, cases, bounds, True))
+        solution = self.solve(self._template, cases, bounds, True)
+        solution.check()
+        return TrackedBatch(solution)
 
     def _one(
         self, data: Any, soft: Soft | None, log_soft: Soft | None, smooth: bool
@@ -124,6 +129,7 @@ class Tracker(abc.ABC):
         cases, index = encode_data(model, data)
         bounds = np.array([0, len(index)])
         solution = self.solve(self._template, add_soft(model, cases, soft), bounds, smooth)
+        solution.check()
         return self.posterior(solution, index=index)
 
     def __repr__(self) -> str:
@@ -161,6 +167,16 @@ class Approximation(Solution, abc.ABC, Generic[Owner]):
     def diagnose(self, start: int, stop: int) -> dict[str, Any]:
         """Return the diagnostics of the sequence that has these steps."""
 
+    @abc.abstractmethod
+    def check(self) -> None:
+        """Warn if the answers cannot be trusted."""
+
+    def describe(self, step: int) -> str:
+        """Name a step for a message."""
+        sequence = int(self.bounds.searchsorted(step, "right")) - 1
+        where = f"step {step - self.bounds[sequence]}"
+        return where if len(self.bounds) == 2 else f"{where} of sequence {sequence}"
+
     def require_determined(self) -> None:
         """Do nothing: no prior here is flat."""
 
@@ -185,10 +201,24 @@ class AssumedDensity(Approximation[Owner]):
         """Return the diagnostics of the sequence that has these steps."""
         return {"disagreement": self._disagreement[start + 1 : stop]}
 
+    def check(self) -> None:
+        """Warn if neighbouring slices disagree much."""
+        gaps = self._disagreement
+        if len(steps := np.flatnonzero(gaps > DISAGREEING)):
+            worst = int(steps[gaps[steps].argmax()])
+            warn(
+                self.engine,
+                f"has slices that disagree by {gaps[worst]:.2g} in {self.describe(worst)}, and by "
+                f"over {DISAGREEING} in {len(steps):,} of {len(gaps):,} steps, so its answers "
+                f"there cannot be trusted; {self.engine.advice}",
+            )
+
     @cached_property
     def _disagreement(self) -> Array:
         """For each step, how far its smoothed view of the step before is from that step's own."""
         whole, gaps = self, np.zeros(self.chunk.length)
+        if len(gaps) < 2:
+            return gaps
         if not self.smooth:
             whole = type(self)(self.engine, self.template, self.data, self.bounds, True)
         for v in (*self.split.states, *self.split.vectors):
@@ -199,5 +229,6 @@ class AssumedDensity(Approximation[Owner]):
             else:
                 gap = own.values[:-1] - seen.values[1:]
             gaps[1:] = np.maximum(gaps[1:], np.abs(gap).max(1))
+        gaps[self.bounds[self.bounds < len(gaps)]] = 0.0  # a first step has none before it
         gaps.flags.writeable = False
         return gaps

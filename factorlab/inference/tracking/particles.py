@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +13,7 @@ from factorlab.algebra.variable import Variable
 from factorlab.aliases import STATE, Array, Seed
 from factorlab.cpds.base import CPD
 from factorlab.errors import ModelError, RangeError, listing
-from factorlab.inference.approximate.weighting import TOO_FEW
+from factorlab.inference.approximate.trust import too_few, warn
 from factorlab.inference.sequences.slices import FIRST, LATER, Template
 from factorlab.inference.sequences.solution import Path
 from factorlab.inference.tracking.base import Approximation, TrackedPosterior, Tracker
@@ -62,10 +61,11 @@ class ParticlePosterior(TrackedPosterior):
         paths = solution.paths(self._start, self._stop, n, rng)
         return [decode(model.shown, by_variable(model, *path)) for path in paths]
 
-    def standard_errors(self, runs: int = 10) -> tuple[float, dict[str, Array]]:
+    def errors(self, runs: int = 10) -> dict[str, Any]:
         """Estimate the errors of one run, from the spread of `runs` more.
 
-        Returns that of `log_evidence`, and for each name in `marginals` those of the probabilities
+        As in the diagnostics of `LikelihoodWeighting`, the keys are ``log_evidence_error`` and
+        ``standard_errors``, which maps each name in `marginals` to those of the probabilities
         (steps, states) or of the mean (steps, dim).
         """
         check_count(runs, "runs", 2)
@@ -75,7 +75,8 @@ class ParticlePosterior(TrackedPosterior):
             each = [other.marginal(name) for other in others]
             estimates = [x.mean if isinstance(x, Mixture) else x.values for x in each]
             errors[name] = np.std(estimates, 0, ddof=1)
-        return float(np.std([other.log_evidence for other in others], ddof=1)), errors
+        spread = float(np.std([other.log_evidence for other in others], ddof=1))
+        return {"log_evidence_error": spread, "standard_errors": errors}
 
 
 class ParticleFilter(Tracker):
@@ -122,19 +123,9 @@ class ParticleFilter(Tracker):
         self.particles, self.seed = int(particles), seed
 
     def solve(self, template: Template, data: Cases, bounds: Array, smooth: bool) -> "Sampling":
-        """Filter or smooth encoded sequences, and warn if very few particles count."""
+        """Filter or smooth encoded sequences."""
         entropy = int(np.random.default_rng(self.seed).integers(2**63))
-        solution = Sampling(self, template, data, bounds, smooth, (entropy,))
-        sizes = solution.effective
-        if len(steps := np.flatnonzero(sizes < min(TOO_FEW, RESAMPLE_BELOW * self.particles))):
-            warnings.warn(
-                f"the {self.particles:,} particles count as only {sizes.min():.1f} in "
-                f"{solution.describe(int(sizes.argmin()))}, and as fewer than {TOO_FEW} in "
-                f"{len(steps):,} steps, so the answers there cannot be trusted; raise particles=",
-                RuntimeWarning,
-                stacklevel=4,
-            )
-        return solution
+        return Sampling(self, template, data, bounds, smooth, (entropy,))
 
 
 class Sampling(Approximation[ParticleFilter]):
@@ -191,11 +182,16 @@ class Sampling(Approximation[ParticleFilter]):
             self._measure([(v,) for v in hidden])
         return self._logs
 
-    def describe(self, step: int) -> str:
-        """Name a step for a message."""
-        sequence = int(self.bounds.searchsorted(step, "right")) - 1
-        where = f"step {step - self.bounds[sequence]}"
-        return where if len(self.bounds) == 2 else f"{where} of sequence {sequence}"
+    def check(self) -> None:
+        """Warn if too few particles count."""
+        sizes, count = self.effective, self.engine.particles
+        if steps := np.count_nonzero(sizes < min(too_few(count), RESAMPLE_BELOW * count)):
+            warn(
+                self.engine,
+                f"drew {count:,} particles that count as only {sizes.min():.1f} in "
+                f"{self.describe(int(sizes.argmin()))}, and as too few in {steps:,} of "
+                f"{len(sizes):,} steps, so its answers there cannot be trusted; raise particles=",
+            )
 
     def _given(self, step: int, count: int) -> Values:
         given = {}

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from factorlab.algebra.factor import Factor, as_names, wrap
+from factorlab.algebra.factor import Factor, wrap
 from factorlab.algebra.scan import wide
 from factorlab.algebra.scan.stages import INTERPRETED_TIME
 from factorlab.algebra.semirings import LogSumExp
 from factorlab.algebra.variable import Variable, collect, look_up
 from factorlab.aliases import Array, Scope
 from factorlab.errors import ModelError, TooLarge, listing
+from factorlab.inference.approximate.base import groups_of
 from factorlab.inference.hybrid import Conditioned, Unrepeatable
 from factorlab.inference.hybrid_beliefs import reduce
 from factorlab.inference.sequences.rows import Piece
@@ -38,6 +39,7 @@ class BoyenKoller(Tracker):
     The hidden variables that link slices must be discrete. With all of them in one cluster, it is
     exact. A posterior's ``diagnostics["disagreement"]`` (steps - 1,) is the largest difference
     between the smoothed probabilities that two neighbouring slices give a state that they share.
+    Over 0.25, it gives a warning.
 
     Parameters
     ----------
@@ -57,6 +59,7 @@ class BoyenKoller(Tracker):
     """
 
     solves_slices = True
+    advice = "give BoyenKoller clusters= of the variables that are strongly coupled"
 
     def __init__(
         self,
@@ -66,10 +69,7 @@ class BoyenKoller(Tracker):
         **options: Any,
     ) -> None:
         super().__init__(dbn, memory_limit, **options)
-        given = list(clusters) if isinstance(clusters, Iterable) else [clusters]
-        if not all(isinstance(x, Iterable) and not isinstance(x, str) for x in given):
-            raise ModelError(f"clusters must be a list of lists of names, not {clusters!r}")
-        self.clusters = tuple(tuple(as_names([cluster])) for cluster in given)
+        self.clusters = tuple(map(tuple, groups_of(clusters, "clusters")))
         names = [name for cluster in self.clusters for name in cluster]
         if repeated := sorted({name for name in names if names.count(name) > 1}):
             raise ModelError(f"clusters must not overlap, and they repeat {listing(repeated)}")
@@ -150,6 +150,11 @@ class Projection(AssumedDensity[BoyenKoller]):
         for slices in reversed(self._slices.values()) if self.smooth else ():
             slices.run(BACKWARDS, SINGLES)
         return logs
+
+    def check(self) -> None:
+        """Warn if neighbouring slices disagree much, unless nothing is lost between them."""
+        if len(self.clusters) > 1 or not self.engine.solves_slices:
+            super().check()
 
     def pieces(self, variables: tuple[Variable, ...], kinds: list[int]) -> Iterator[Piece]:
         """Yield the steps of some kinds of slice, and the posterior over `variables` at each."""
