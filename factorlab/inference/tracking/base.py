@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Owner = TypeVar("Owner", bound="Tracker")
-DISAGREEING = 0.25  # between two slices: in probability, or in standard deviations
 
 
 class TrackedPosterior(SequencePosterior):
@@ -71,7 +70,6 @@ class Tracker(abc.ABC):
 
     exact = False
     posterior = TrackedPosterior
-    advice = "compare with ParticleFilter"
 
     def __init__(
         self,
@@ -184,6 +182,9 @@ class Approximation(Solution, abc.ABC, Generic[Owner]):
 class AssumedDensity(Approximation[Owner]):
     """An approximation that solves each slice between two simplified messages."""
 
+    tolerance: float  # the disagreement that gives a warning
+    advice: str
+
     @abc.abstractmethod
     def pieces(self, variables: tuple[Variable, ...], kinds: list[int]) -> Iterable[Piece]:
         """Give the steps of some kinds of slice, and the posterior over `variables` at each."""
@@ -204,13 +205,13 @@ class AssumedDensity(Approximation[Owner]):
     def check(self) -> None:
         """Warn if neighbouring slices disagree much."""
         gaps = self._disagreement
-        if len(steps := np.flatnonzero(gaps > DISAGREEING)):
+        if len(steps := np.flatnonzero(gaps > self.tolerance)):
             worst = int(steps[gaps[steps].argmax()])
             warn(
                 self.engine,
                 f"has slices that disagree by {gaps[worst]:.2g} in {self.describe(worst)}, and by "
-                f"over {DISAGREEING} in {len(steps):,} of {len(gaps):,} steps, so its answers "
-                f"there cannot be trusted; {self.engine.advice}",
+                f"over {self.tolerance} in {len(steps):,} of {len(gaps):,} steps, so its answers "
+                f"there cannot be trusted; {self.advice}",
             )
 
     @cached_property

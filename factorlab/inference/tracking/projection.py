@@ -59,7 +59,6 @@ class BoyenKoller(Tracker):
     """
 
     solves_slices = True
-    advice = "give BoyenKoller clusters= of the variables that are strongly coupled"
 
     def __init__(
         self,
@@ -128,6 +127,8 @@ class Projection(AssumedDensity[BoyenKoller]):
     messages : (2 directions, 2, rows, cells) array
         Those of all clusters side by side, in wide floats.
     """
+
+    tolerance, advice = 0.25, "give BoyenKoller clusters= of variables that are strongly coupled"
 
     def run(self) -> Array:
         """Run the passes, and return what each step adds to the log evidence."""

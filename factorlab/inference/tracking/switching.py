@@ -42,7 +42,7 @@ class MomentMatching(Tracker):
 
     A posterior's ``diagnostics["disagreement"]`` (steps - 1,) is the largest difference between
     the smoothed means that two neighbouring slices give a number that they share, in standard
-    deviations. Over 0.25, smoothing gives a warning.
+    deviations. Over 0.5, smoothing gives a warning.
 
     Parameters
     ----------
@@ -73,6 +73,8 @@ class MomentMatching(Tracker):
 
 class Matching(AssumedDensity[MomentMatching]):
     """The passes of `matching.run`, which are run again for a query that needs finer moments."""
+
+    tolerance, advice = 0.5, "compare with ParticleFilter"
 
     def check(self) -> None:
         """Warn if smoothed slices disagree much. A filter would take five times as long to know."""
