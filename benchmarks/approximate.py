@@ -95,7 +95,10 @@ def propagation(_):
 
 
 def numpy_potts(fields, iterations):
-    """Flood a Potts grid on plain weights: states first, in place, and linear in the states."""
+    """Flood a Potts grid on plain weights: states first, in place, and linear in the states.
+
+    It stands in for PGMax, whose release 0.6.1 does not run on the current JAX.
+    """
     unary = np.exp(fields - fields.max(-1, keepdims=True)).transpose(2, 0, 1).copy()
     early, late, whole = slice(None, -1), slice(1, None), slice(None)
     ends = [(early, whole), (late, whole), (whole, early), (whole, late)]

@@ -66,6 +66,7 @@ def test_every_engine_is_used_the_same_way(name):
     assert batch.to_pandas().index.tolist() == [17, 4]
 
 
+@pytest.mark.filterwarnings("ignore:MeanField is trapped")
 @pytest.mark.parametrize("name", ENGINES)
 def test_the_manual_says_what_each_engine_answers(name):
     def answers(query):

@@ -416,6 +416,22 @@ def test_a_projection_that_loses_much_says_so(engine, method):
     assert getattr(one_cluster(dbn), method)(data).marginal("A").values[1, 1] == pytest.approx(0.5)
 
 
+@pytest.mark.parametrize("inputs", [None, {"obs": [1, 1]}])
+@pytest.mark.parametrize("engine", ENGINES)
+def test_predictions_are_those_of_the_exact_engine(engine, inputs):
+    dbn = fl.zoo.hmm(
+        2, start=[0.6, 0.4], transition=[[0.9, 0.1], [0.2, 0.8]], emission=[[0.8, 0.2], [0.3, 0.7]]
+    )
+    query = {"obs": [1, 0, 1]}, 2, inputs
+    post, exact = engine(dbn).predict(*query), fl.ForwardBackward(dbn).predict(*query)
+    found, expected = (p.marginal("state").values for p in (post, exact))
+    np.testing.assert_allclose(found, expected, atol=0.03 if engine is particles else 1e-12)
+    if engine is particles:
+        assert post.errors(2)["standard_errors"]["state"].shape == (2, 2)
+    with pytest.raises(fl.ModelError, match="use ForwardBackward"):
+        engine(dbn).mpe(query[0])
+
+
 def test_particles_say_when_they_die_or_dwindle():
     dbn = fl.zoo.hmm(2, start=[1, 0], transition=np.eye(2), emission=np.eye(2))
     with pytest.raises(

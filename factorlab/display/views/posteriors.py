@@ -92,6 +92,6 @@ def diagnostics(result: Any) -> list[str]:
     facts = [
         f"{name.replace('_', ' ')}: {number(value)}"
         for name, value in getattr(result, "diagnostics", {}).items()
-        if isinstance(value, numbers.Number | str | np.bool_)
+        if isinstance(value, numbers.Number | str | np.bool_) and value != ""
     ]
     return ["; ".join(facts)] if facts else []

@@ -77,7 +77,7 @@ class Lattice(NamedTuple):
         if tops.min() == -np.inf:
             return inverse, fields, (-np.inf, 0, 0.0)
         logs -= tops
-        planes, work = _aligned(3 * k, n).reshape(3, k, -1), _aligned(2 * k + 5 + DEPTH, LANES)
+        planes, work = _aligned(3 * k, n).reshape(3, k, -1), _aligned(2 * k + 6, LANES)
         planes[0, :, :n] = np.exp(logs, out=planes[2, :, :n])
         run = _flood.choose("auto", 1e-5 * inverse.size * min(max_iter, 20))
         totals, done, change = np.empty(count), 0, np.inf
@@ -85,7 +85,7 @@ class Lattice(NamedTuple):
             depth = min(DEPTH, max_iter - done)
             steps = self.steps[self.steps[:, 1] < depth]
             run(*self[:3], steps, done, most, damping, planes, inverse, totals[:0], work)
-            done, change = done + depth, work[-depth].max()
+            done, change = done + depth, work[-1].max()
         planes[2] = planes[1 - done % 2] = 1.0  # one more pass, which changes no message
         steps = self.steps[self.steps[:, 1] == 0]
         run(*self[:3], steps, done, most, 1.0, planes, inverse, totals, work)
@@ -146,17 +146,17 @@ def flood(
 
     `planes` (3, states, variables) holds the beliefs after an even and an odd number of
     iterations, and the fields. `inverse` is one over each message, in a block (2, states, edges)
-    for each run. `totals` gets each edge's total, unless it is empty, and ``work[-1 - i]`` the
-    largest relative changes in iteration i.
+    for each run. `totals` gets each edge's total, unless it is empty, and ``work[-1]`` the
+    largest relative changes in the last iteration.
     """
-    k = planes.shape[1]
+    k, last, change = planes.shape[1], steps[-1, 1], work[-1]
+    for i in range(len(change)):
+        change[i] = 0.0
     for step in steps:
         run, level = runs[step[0]], step[1]
         belief, product = planes[(done + level) % 2], planes[(done + level + 1) % 2]
         n, floor, block = run[3], cells[0, run[4] :], inverse[2 * k * run[2] :]
-        sums, change = work[2 * k + 4], work[-1 - level]
-        for i in range(0 if step[0] else len(change)):
-            change[i] = 0.0
+        sums = work[2 * k + 4]
         for s in range(k):
             source, target = planes[2, s, run[5] :], product[s, run[5] :]
             for i in range(run[6] - run[5]):
@@ -193,9 +193,10 @@ def flood(
                         total[i] = _add(most, total[i], x) if t else x
                 for i in range(n if damping else 0):
                     sums[i] = (1 - damping) * sums[i] + damping / (old[i] * scale[i])
+                for i in range(n if level == last else 0):
+                    change[i] = _add(True, change[i], abs(sums[i] * scale[i] * old[i] - 1))
                 for i in range(n):
                     new = sums[i] * scale[i]
-                    change[i] = _add(True, change[i], abs(new * old[i] - 1))
                     old[i] = 1 / new
                     target[i] *= new
 

@@ -28,6 +28,7 @@ from factorlab.models.data import (
 )
 from factorlab.models.dbn import DBN
 from factorlab.models.evidence import Cases, Soft, add_soft, check_count, with_logs
+from factorlab.models.snapshot import Snapshot
 from factorlab.planning.limits import MAX_FLOPS, Limits
 
 
@@ -119,22 +120,11 @@ class ForwardBackward:
 
         The inputs may also hold other variables that are known for those steps, such as switches.
         """
-        check_count(steps, "the number of steps", 0)
-        model = self._template.slice
-        nodes, named = model.nodes or (), set(inputs.keys() if hasattr(inputs, "keys") else ())
-        also = [n.child.name for n in nodes if n.child.name in named and not n.cpd.is_input]
-        past, given = encode_data(model, data)[0], encode_inputs(nodes, inputs, steps, also)
-        states = np.full((len(model.variables), steps), -1, STATE)
-        values = np.full((model.components, steps), np.nan)
-        for name, column in given.items():
-            states[model.number[name]] = 0 if name in model.offsets else column
-            if name in model.offsets:
-                values[model.offsets[name]] = column.T
-        cases = concatenate(model, [past, Cases.of(states, values, model)])
+        cases, informed = with_future(self._template.slice, data, steps, inputs)
         solution = self._solution(cases, np.array([0, cases.states.shape[1]]), False)
         # Without evidence in these steps, smoothing gives the same, and unrolls only once.
-        solution.smooth = bool(also) or not solution.repeats
-        solution.skip = past.states.shape[1]
+        solution.smooth = informed or not solution.repeats
+        solution.skip = cases.states.shape[1] - steps
         solution.require_determined()
         return _classes(solution)[0](solution, predicted=True)
 
@@ -246,3 +236,18 @@ def _labels(states: tuple[Any, ...]) -> Array:
     if len({type(state) for state in states}) == 1 and isinstance(states[0], int | float):
         return np.array(states)
     return np.fromiter(states, object, len(states))
+
+
+def with_future(model: Snapshot, data: Any, steps: int, inputs: Any) -> tuple[Cases, bool]:
+    """Encode `data` and `steps` more, and say if their `inputs` hold any evidence."""
+    check_count(steps, "the number of steps", 0)
+    nodes, named = model.nodes or (), set(inputs.keys() if hasattr(inputs, "keys") else ())
+    also = [n.child.name for n in nodes if n.child.name in named and not n.cpd.is_input]
+    past, given = encode_data(model, data)[0], encode_inputs(nodes, inputs, steps, also)
+    states = np.full((len(model.variables), steps), -1, STATE)
+    values = np.full((model.components, steps), np.nan)
+    for name, column in given.items():
+        states[model.number[name]] = 0 if name in model.offsets else column
+        if name in model.offsets:
+            values[model.offsets[name]] = column.T
+    return concatenate(model, [past, Cases.of(states, values, model)]), bool(also)

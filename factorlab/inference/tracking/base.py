@@ -4,7 +4,7 @@ import abc
 import itertools
 from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from factorlab.algebra.variable import Variable
 from factorlab.aliases import Array, Seed
 from factorlab.errors import ModelError, RangeError
 from factorlab.inference.approximate.trust import warn
+from factorlab.inference.sequences.engine import with_future
 from factorlab.inference.sequences.results import SequenceBatch, SequencePosterior
 from factorlab.inference.sequences.rows import Piece, assemble
 from factorlab.inference.sequences.slices import LATER, Template
@@ -112,9 +113,26 @@ class Tracker(abc.ABC):
         model = self._template.slice
         cases, bounds = encode_sequences(model, sequences)
         cases = add_soft(model, cases, with_logs(model, soft, log_soft))
-        solution = self.solve(self._template, cases, bounds, True)
+        return TrackedBatch(self._checked(cases, bounds, True))
+
+    def predict(self, data: Any, steps: int, inputs: Any = None) -> TrackedPosterior:
+        """Approximate the posterior of the `steps` steps after `data`, given their `inputs`."""
+        cases, informed = with_future(self._template.slice, data, steps, inputs)
+        length = cases.states.shape[1]
+        solution = self._checked(cases, np.array([0, length]), informed)
+        solution.skip = length - steps
+        return self.posterior(solution, predicted=True)
+
+    def mpe(self, *_: Any, **__: Any) -> NoReturn:
+        """Raise `ModelError`: only `ForwardBackward` has best paths and streams."""
+        raise ModelError(f"{type(self).__name__} gives no best path or stream; use ForwardBackward")
+
+    top_k = stream = mpe
+
+    def _checked(self, data: Cases, bounds: Array, smooth: bool) -> "Approximation[Any]":
+        solution = self.solve(self._template, data, bounds, smooth)
         solution.check()
-        return TrackedBatch(solution)
+        return solution
 
     def _one(
         self, data: Any, soft: Soft | None, log_soft: Soft | None, smooth: bool
@@ -125,9 +143,7 @@ class Tracker(abc.ABC):
             name, first = next(iter(soft.items()))
             data = {name: [None] * len(first.values if isinstance(first, Factor) else first)}
         cases, index = encode_data(model, data)
-        bounds = np.array([0, len(index)])
-        solution = self.solve(self._template, add_soft(model, cases, soft), bounds, smooth)
-        solution.check()
+        solution = self._checked(add_soft(model, cases, soft), np.array([0, len(index)]), smooth)
         return self.posterior(solution, index=index)
 
     def __repr__(self) -> str:

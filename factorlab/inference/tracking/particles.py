@@ -328,7 +328,9 @@ class Sampling(Approximation[ParticleFilter]):
             states=data.states[:, steps], values=data.values[:, steps], likelihoods=soft
         )
         bounds, entropy = np.array([0, data.states.shape[1]]), (*self._entropy, sequence, 2 + run)
-        return Sampling(self.engine, self.template, data, bounds, self.smooth, entropy)
+        again = Sampling(self.engine, self.template, data, bounds, self.smooth, entropy)
+        again.skip = self.skip
+        return again
 
     def paths(self, start: int, stop: int, n: int, rng: "np.random.Generator") -> list[Path]:
         """Pick among the smoother's paths, with replacement."""
