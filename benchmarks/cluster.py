@@ -33,7 +33,10 @@ def _frame(net, hidden, rows, partitions):
 
 
 def _iterations(client, net, frame, clock, count):
-    """Return a fit, and the median that `clock` advances by in one update."""
+    """Return a fit, and the median that `clock` advances by in one update.
+
+    The first of these may load compiled code, and the last only finds the likelihood.
+    """
     marks = []
     fit = fl.fit(
         net, frame, max_iter=count, tol=0, client=client, callback=lambda _: marks.append(clock())
@@ -56,26 +59,26 @@ def cluster_fit(_):
     hidden = list(net.variables)[::2]
 
     def measure(client):
-        fit, took = _iterations(client, net, _frame(net, hidden, 800_000, 4), time.perf_counter, 3)
+        fit, took = _iterations(client, net, _frame(net, hidden, 800_000, 4), time.perf_counter, 5)
         return fit.log_likelihood, took
 
     _scaling("An EM update of alarm on 800,000 rows, half the variables hidden, in s", measure)
 
 
 def cluster_contraction(_):
-    factors, limit = grid(7, 12), 2e7
+    factors, limit = grid(7, 16), 1e8
 
     def measure(client):
         def total(tables):
             found.append(float(fl.contract(tables, memory_limit=limit, client=client)))
 
         found = []
-        total(grid(6, 12))  # every worker loads its compiled code
+        total(grid(6, 16))  # every worker loads its compiled code
         took = seconds(total, [factors], budget=0)
         return found[-1], took
 
     _scaling(
-        "The total of a 7 x 7 grid of 12 states, in slices of 20 MB, with planning, in s", measure
+        "The total of a 7 x 7 grid of 16 states, in slices of 100 MB, with planning, in s", measure
     )
 
 
