@@ -21,7 +21,7 @@ Variables = tuple[Variable, ...]
 Interpreter = Callable[[Program, Sequence[Cells], Mapping[int, Any]], list[Cells]]
 
 # In multiply-adds: the least that pays for a pass on plain floats, and a step's cost in Python.
-PLAIN_WORK, STEP_WORK = 100_000, 20_000
+PLAIN_WORK, STEP_WORK = 1_000_000, 200_000
 
 
 class Term(NamedTuple):
