@@ -103,6 +103,7 @@ def _mixture(rows, d=8, k=10, form="full"):
 
 def mixtures(_):
     from sklearn.mixture import GaussianMixture
+    from threadpoolctl import threadpool_limits
 
     table = Table(
         "Gaussian mixtures (ms)", "rows, length, components", "ours", "scikit-learn", "ratio"
@@ -115,8 +116,10 @@ def mixtures(_):
         start = {"weights_init": np.ones(k) / k, "means_init": y[:k], "precisions_init": ones}
         options = {"reg_covar": 0, "max_iter": ITERATIONS, "tol": 0, "covariance_type": form}
         peer = GaussianMixture(k, init_params="random_from_data", **start, **options)
-        with warnings.catch_warnings(action="ignore"):
-            theirs = _ms(partial(peer.fit, y), ITERATIONS, warm=False)
+        theirs = np.inf
+        for threads in (1, 2):
+            with warnings.catch_warnings(action="ignore"), threadpool_limits(threads):
+                theirs = min(theirs, _ms(partial(peer.fit, y), ITERATIONS, warm=False))
         agree("mixture", abs(peer.lower_bound_ * rows / trace[-1] - 1), 1e-9)
         table.row(f"{rows:,}, {d}, {k}, {form}", ours, theirs, theirs / ours)
 
