@@ -54,6 +54,7 @@ def test_incomplete_rows_count():
     assert fit.model.cpds["B"].table[1, 1] == approx(0.75)
     assert (fit.converged, fit.n_parameters, fit.n_cases) == (True, 3, 16)
     assert fit.bic == approx(fit.log_likelihood - 1.5 * math.log(16))
+    assert fit.aic == approx(fit.log_likelihood - 3)
 
 
 def test_empty_counts_and_sequence_joins():

@@ -1,8 +1,7 @@
-"""Lower a program to the stages of a scan, and run them."""
+"""Lower a program to the stages of a scan."""
 
-import math
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,12 @@ from factorlab.algebra.contraction import constant_tables
 from factorlab.algebra.factor import Factor, stored, wrap
 from factorlab.algebra.lanes import LANES
 from factorlab.algebra.primitives import aligned, packed
-from factorlab.algebra.scan import flow, kernel, wide
+from factorlab.algebra.scan import kernel, wide
 from factorlab.algebra.scan.forms import Stage, arrange
 from factorlab.algebra.scan.kernel import GIVEN, MESSAGES, OWN
 from factorlab.algebra.semirings import SumProduct, log
 from factorlab.algebra.variable import Variable, collect
 from factorlab.aliases import Array, Scope
-from factorlab.jit import Kernel, threaded
 from factorlab.planning.limits import Limits
 from factorlab.planning.plan import Problem
 from factorlab.planning.program import CONTRACT, INDICATE, ONE, Program, Request
@@ -25,17 +23,10 @@ from factorlab.planning.reuse import reused
 from factorlab.planning.search import search
 
 Variables = Sequence[Variable]
-INTERPRETED_TIME = 3e-6  # seconds for each term, without Numba
 ADVICE = "Use BoyenKoller, FactoredFrontier or ParticleFilter, or raise memory_limit=."
-_NO_TRACEBACK = (
-    np.empty(0, np.int64),
-    np.empty((0, 0), np.int64),
-    np.empty((0, 0, 0), np.int64),
-    np.empty((0, 0, 0)),
-)
 
 
-class Scan:
+class Stages:
     """One slice's contraction, ready to be repeated.
 
     Parameters
@@ -237,145 +228,6 @@ class Scan:
                 self._own_cells[:, self._slots[slot][1] + cells[-1]] if slot in fixed else None
             )
         return arrange(cells, tables, self._maximise)
-
-    def run(
-        self,
-        states: Mapping[str, Array],
-        given: Array,
-        messages: Array,
-        reads: Array,
-        writes: Array,
-        backwards: bool = False,
-    ) -> None:
-        """Run the steps in order, or from the last.
-
-        Parameters
-        ----------
-        states : mapping of name to (steps,) int array
-            For the observed and the indicated variables, with -1 where hidden.
-        given : (2, steps, cells) array
-            The varying tables end to end, in wide floats.
-        messages : (2, rows, cells) array
-        reads, writes : (steps,) int array
-            The rows of `messages` that each step reads and writes.
-        """
-        offsets = self._offsets(states, given, messages, reads, writes)
-        self._call(kernel.scan, given, messages, offsets, self._maximise, backwards, *_NO_TRACEBACK)
-
-    def flow(
-        self,
-        states: Mapping[str, Array],
-        given: Array,
-        messages: Array,
-        rows: Array,
-        mass: Array,
-        cuts: Sequence[int] = (),
-    ) -> tuple[list[Array], Array]:
-        """Pass posterior mass down after a `run` that wrote `rows`, each from the row before.
-
-        `mass` (rows of `messages`, cells) has that of the messages that no step reads, and is
-        used up. If it also has those that the steps `cuts` read, threads share the work.
-
-        Returns the expected counts of each constant, and the mass (steps, cells) of the varying
-        tables.
-        """
-        shares, offsets = (
-            np.zeros(given.shape[1:]),
-            self._offsets(states, given, messages, rows - 1, rows),
-        )
-
-        def run(span: tuple[int, int]) -> tuple[Array, Array]:
-            counts, own = aligned(len(self._matrices)), np.zeros(self._size)
-            counts[:] = 0.0
-            masses = counts, own, shares.reshape(-1), mass.reshape(-1)
-            self._call(flow.flow, given, messages, offsets, *masses, *span)
-            return counts[: len(self._matrices)], own
-
-        spans = list(zip([0, *(cut + 1 for cut in cuts)], [*cuts, len(rows)], strict=True))
-        sums = [*threaded(run, spans), *(run((cut, cut + 1)) for cut in cuts)]
-        counts, own = (np.sum(each, 0) for each in zip(*sums, strict=True))
-        for start, cells in self._cells:
-            np.add.at(own, cells, counts[start : start + len(cells)])
-        found = []
-        for slot, factor, laid in zip(
-            self._slots[1:], self._constants, self._laid_out, strict=False
-        ):
-            shape = stored(laid)[0].shape
-            table = own[slot[1] :][: math.prod(shape)].reshape(shape)
-            table = table.transpose([laid.names.index(name) for name in factor.names])
-            if table.shape != stored(factor)[0].shape:  # the last state stands for any
-                weights = factor.to(SumProduct).values
-                sums = weights.sum(-1, keepdims=True)
-                table = table[..., :-1] + table[..., -1:] * weights / np.where(sums > 0, sums, 1.0)
-            found.append(table)
-        return found, shares
-
-    def trace_back(
-        self,
-        states: Mapping[str, Array],
-        given: Array,
-        messages: Array,
-        rows: Array,
-        paths: Array,
-        rng: "np.random.Generator | None",
-    ) -> dict[str, Array]:
-        """Choose states after a `run` that wrote `rows`, each step having read the row before.
-
-        `paths` (draws, rows of `messages`) holds the chosen cell of each message, and is filled in
-        from the last. Returns the states (draws, steps) of the variables that are in no message.
-        """
-        cells = np.empty((len(self._reported), len(paths), len(rows)), np.int64)
-        uniforms = (
-            _NO_TRACEBACK[3] if rng is None else rng.random((len(rows), len(paths), self.stages))
-        )
-        options = self._maximise, True, rows, paths, cells, uniforms
-        offsets = self._offsets(states, given, messages, rows - 1, rows)
-        self._call(kernel.scan, given, messages, offsets, *options)
-        return {
-            self._variables[v].name: cells[self._reported.index(slot)]
-            // self._strides[slot][v]
-            % self._problem.sizes[v]
-            for v, slot in self._sources.items()
-        }
-
-    def _offsets(
-        self,
-        states: Mapping[str, Array],
-        given: Array,
-        messages: Array,
-        reads: Array,
-        writes: Array,
-    ) -> Array:
-        """Return how far each slot that moves has moved at each step."""
-        offsets = np.empty((len(self._moving), len(writes)), np.int64)
-        for row, (how, what) in zip(offsets, self._moving, strict=True):
-            if how in ("read", "write"):
-                np.multiply(reads if how == "read" else writes, messages.shape[2], out=row)
-            elif how == "window":
-                state, k = states[self._variables[what].name], self._problem.sizes[what]
-                row[:] = np.where(state < 0, 2 * k - 1, k - 1 - state)
-            else:
-                row[:] = np.arange(len(row)) * given.shape[2] if how == "given" else 0
-                for v, stride in what.items():
-                    state = states[self._variables[v].name].astype(np.int64)
-                    row[:] += stride * (
-                        state % self._problem.sizes[v] if state.min(initial=0) < 0 else state
-                    )
-        return offsets
-
-    def _call(
-        self,
-        function: Kernel[..., None],
-        given: Array,
-        messages: Array,
-        offsets: Array,
-        *options: Any,
-    ) -> None:
-        arrays = self._own_cells.copy(), given.reshape(2, -1), messages.reshape(2, -1)
-        function.choose(self._executor, INTERPRETED_TIME * offsets.shape[1] * (self.terms + 10))(
-            self._program.copy(), self._matrices, *arrays, offsets, aligned(self._scratch),
-            *options,
-        )  # fmt: skip
 
 
 def _absorb_gaps(

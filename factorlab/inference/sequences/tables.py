@@ -9,7 +9,8 @@ import numpy as np
 
 from factorlab.algebra.factor import Factor, wrap
 from factorlab.algebra.scan import kernel, wide
-from factorlab.algebra.scan.stages import ADVICE, INTERPRETED_TIME, Scan
+from factorlab.algebra.scan.running import INTERPRETED_TIME, Scan
+from factorlab.algebra.scan.stages import ADVICE
 from factorlab.algebra.semirings import LogSumExp, log
 from factorlab.algebra.tables import LOG2, Tables
 from factorlab.algebra.variable import Variable

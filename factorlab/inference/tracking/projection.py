@@ -9,7 +9,7 @@ import numpy as np
 
 from factorlab.algebra.factor import Factor, wrap
 from factorlab.algebra.scan import wide
-from factorlab.algebra.scan.stages import INTERPRETED_TIME
+from factorlab.algebra.scan.running import INTERPRETED_TIME
 from factorlab.algebra.semirings import LogSumExp
 from factorlab.algebra.variable import Variable, collect, look_up
 from factorlab.aliases import Array, Scope

@@ -8,7 +8,7 @@ import numpy as np
 
 from factorlab.algebra.factor import wrap
 from factorlab.algebra.scan import wide
-from factorlab.algebra.scan.stages import Scan
+from factorlab.algebra.scan.running import Scan
 from factorlab.algebra.semirings import LogSumExp, log
 from factorlab.algebra.tables import LOG2
 from factorlab.algebra.variable import Variable
