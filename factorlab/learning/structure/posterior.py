@@ -26,9 +26,10 @@ class GraphPosterior(Shown):
     trace : (chains, samples) array, or None if exact
         The score of each sample.
     diagnostics : dict
-        Empty if exact. ``acceptance`` has each chain's rate. ``r_hat`` and ``ess`` are the split
-        R-hat and effective sample size of `trace`, and ``arc_gap`` is the most by which two
-        chains differ about an arc. ``converged`` is ``r_hat < 1.05 and arc_gap < 0.2``.
+        Empty if exact. ``acceptance`` has each chain's rate. ``r_hat`` and
+        ``effective_sample_size`` are the split R-hat and effective sample size of `trace`, and
+        ``arc_gap`` is the most by which two chains differ about an arc. ``converged`` is ``r_hat <
+        1.05 and arc_gap < 0.2``.
     """
 
     def __init__(

@@ -55,7 +55,7 @@ def sample_dags(
         The number kept from each chain.
     chains : int
     thin : int, optional
-        The steps for each sample; by default the number of variables.
+        The steps for each sample; by default the number of variables, and at least 30.
     burn_in : int, optional
         The samples dropped first; by default a quarter of `samples`.
     seed : int or Generator, optional
@@ -109,7 +109,7 @@ def _run(
     client: Any,
 ) -> GraphPosterior:
     check_count(samples, "samples", 10)
-    steps = space.size if thin is None else thin
+    steps = max(space.size, 30) if thin is None else thin
     dropped = samples // 4 if burn_in is None else burn_in
     for count, what, least in (chains, "chains", 1), (steps, "thin", 1), (dropped, "burn_in", 0):
         check_count(count, what, least)
@@ -132,14 +132,14 @@ def _run(
     if not (converged := r_hat < 1.05 and gap < 0.2):
         warnings.warn(
             f"the chains have not mixed: R-hat is {r_hat:.3g}, and they differ by {gap:.2g} about "
-            "an arc. Raise thin= or samples=; sample_orders mixes better than sample_dags.",
+            "an arc. Raise thin= or samples=",
             RuntimeWarning,
             stacklevel=3,
         )
     diagnostics = {
         "acceptance": rates,
         "r_hat": r_hat,
-        "ess": ess,
+        "effective_sample_size": ess,
         "arc_gap": gap,
         "converged": converged,
     }
