@@ -17,7 +17,6 @@ from unrolled import by_node, problems
 
 import factorlab as fl
 from factorlab import jit
-from factorlab.inference.sequences import sweep
 from factorlab.learning import expectation
 
 pytestmark = pytest.mark.filterwarnings("ignore:the covariance of")
@@ -224,8 +223,7 @@ def test_a_dbn_fits_as_its_tied_unrolled_network(problem, checkpointed, patience
 
 @pytest.mark.parametrize("states", [3, 9, 70])
 @pytest.mark.parametrize("shape", ["dense", "banded", "extreme"])
-def test_transition_counts_are_the_summed_pairwise_posteriors(states, shape, monkeypatch):
-    monkeypatch.setattr(sweep, "THREAD_BYTES", 0)
+def test_transition_counts_are_the_summed_pairwise_posteriors(states, shape):
     rng = np.random.default_rng(states)
     moves = rng.random((states, states))
     moves = np.triu(np.tril(moves, 2)) if shape == "banded" else moves

@@ -1,5 +1,6 @@
 """Every query of ForwardBackward against a junction tree on the unrolled network."""
 
+import contextvars
 import math
 import warnings
 
@@ -15,6 +16,7 @@ from test_dbn import draw, each_model
 from unrolled import INPUTS, Problem, by_node, head, infer, missed, nodes, problems
 
 import factorlab as fl
+from factorlab import jit
 
 LENGTHS = st.sampled_from([4, 1, 2, 3, 7])
 SEMIRINGS = {
@@ -338,3 +340,17 @@ def test_prediction_given_future_switches():
     truth = infer(dbn, 4, {"switch": [0, 1, 1, 0], "obs": [0.5, -1.0, math.nan, math.nan]})
     for t in range(2):
         same(ahead.marginal("obs"), truth.marginal(f"obs@{2 + t}"), t)
+
+
+@pytest.mark.parametrize("dbn", [fl.zoo.hmm(90, dim=1), fl.zoo.lds(4, 1)], ids=["hmm", "lds"])
+def test_a_second_thread_changes_no_bit_of_a_long_smoothing(dbn):
+    y = np.random.default_rng(0).normal(size=5000)
+    y[::7] = np.nan
+    alone = contextvars.copy_context()
+    alone.run(jit.one_thread.set, True)
+
+    def smooth():
+        state = fl.ForwardBackward(dbn).smooth({"obs": y}).marginal("state")
+        return state.values if state.variables[0].discrete else state.mean
+
+    assert np.array_equal(smooth(), alone.run(smooth))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from factorlab.algebra.semirings import log
 from factorlab.aliases import Array
 from factorlab.cpds.learner import Chart, Learner, Reads, Setting
 from factorlab.cpds.priors import BDeu, Dirichlet, Prior
@@ -41,7 +42,10 @@ class TableLearner(Learner[Tabular]):
 
     def log_prior(self, cpd: Tabular) -> float:
         """Return the log-likelihood of the pseudo-counts."""
-        return 0.0 if self.prior is None else self.log_likelihood(cpd, (self._pseudo,))
+        if self.prior is None:
+            return 0.0
+        at = self._pseudo > 0
+        return float(self._pseudo[at] @ log(cpd.table[at]))
 
     def chart(self, cpd: Tabular, statistics: tuple[Array]) -> Chart:
         """Move the logs of the cells that are not zero."""

@@ -91,7 +91,8 @@ class Expectation:
         model = self._engine.snapshot
         cells = sum(map(model.problem.cells, model.problem.inputs))
         cells += model.components + sum(4 * factor.log_weights.size for factor in model.gaussians)
-        return int(min(max(PIECE_CELLS // max(cells, 1), 512), PIECE // 4))
+        rows = PIECE_CELLS // max(cells, 1)  # few rows of many tables are mostly overhead
+        return int(min(max(rows, min(8 * rows, 2048), 64), PIECE // 4))
 
     def __call__(self, batch: Batch) -> tuple[float, tuple[Any, ...]]:
         """Run the E step."""

@@ -148,12 +148,10 @@ def _flow(
     own_mass: Array,
     given_mass: Array,
     message_mass: Array,
-    start: int,
-    stop: int,
 ) -> None:
-    """Run some steps from the last: each one's stages again, and then their mass downwards.
+    """Run the steps from the last: each one's stages again, and then their mass downwards.
 
-    The first arguments are those of `kernel.scan`, after it has run. Each of the next four has a
+    The first arguments are those of `kernel.scan`, after it has run. Each of the last four has a
     cell for each of `matrices`, `own`, `given` and `messages`, and the mass is added to them.
     """
     code, steps = at(program, 0), offsets.shape[1]
@@ -163,11 +161,11 @@ def _flow(
     masses = Memory(
         at(own_mass, 0), at(given_mass, 0), at(message_mass, 0), (0, 0, 0), slots, moves, steps
     )
-    for step in range(stop - 1, start - 1, -1):
-        for s in range(0 if step == stop - 1 else head[1], head[0] - 1):
+    for step in range(steps - 1, -1, -1):
+        for s in range(0 if step == steps - 1 else head[1], head[0] - 1):
             sum_stage(at(stages, s * STAGE), code, at(matrices, 0), memory, step, at(scratch, 0))
         # The constant stages gather the mass of all steps, and pass it on once.
-        for s in range(head[0] - 1, head[1] - 1 if step > start else -1, -1):
+        for s in range(head[0] - 1, head[1] - 1 if step else -1, -1):
             stage, rates = at(stages, s * STAGE), at(scratch, 0)
             _flow_stage(stage, code, at(matrices, 0), at(counts, 0), memory, masses, step, rates)
 

@@ -1,7 +1,7 @@
 """Run the stages of a scan: forwards or backwards, downwards, and as a traceback."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from factorlab.algebra.scan import flow, kernel
 from factorlab.algebra.scan.stages import Stages
 from factorlab.algebra.semirings import SumProduct
 from factorlab.aliases import Array
-from factorlab.jit import Kernel, threaded
+from factorlab.jit import Kernel
 
 INTERPRETED_TIME = 3e-6  # seconds for each term, without Numba
 _NO_TRACEBACK = (
@@ -57,31 +57,20 @@ class Scan(Stages):
         messages: Array,
         rows: Array,
         mass: Array,
-        cuts: Sequence[int] = (),
     ) -> tuple[list[Array], Array]:
         """Pass posterior mass down after a `run` that wrote `rows`, each from the row before.
 
         `mass` (rows of `messages`, cells) has that of the messages that no step reads, and is
-        used up. If it also has those that the steps `cuts` read, threads share the work.
+        used up.
 
         Returns the expected counts of each constant, and the mass (steps, cells) of the varying
         tables.
         """
-        shares, offsets = (
-            np.zeros(given.shape[1:]),
-            self._offsets(states, given, messages, rows - 1, rows),
-        )
-
-        def run(span: tuple[int, int]) -> tuple[Array, Array]:
-            counts, own = aligned(len(self._matrices)), np.zeros(self._size)
-            counts[:] = 0.0
-            masses = counts, own, shares.reshape(-1), mass.reshape(-1)
-            self._call(flow.flow, given, messages, offsets, *masses, *span)
-            return counts[: len(self._matrices)], own
-
-        spans = list(zip([0, *(cut + 1 for cut in cuts)], [*cuts, len(rows)], strict=True))
-        sums = [*threaded(run, spans), *(run((cut, cut + 1)) for cut in cuts)]
-        counts, own = (np.sum(each, 0) for each in zip(*sums, strict=True))
+        counts, own = aligned(len(self._matrices)), np.zeros(self._size)
+        counts[:], shares = 0.0, np.zeros(given.shape[1:])
+        offsets = self._offsets(states, given, messages, rows - 1, rows)
+        masses = counts, own, shares.reshape(-1), mass.reshape(-1)
+        self._call(flow.flow, given, messages, offsets, *masses)
         for start, cells in self._cells:
             np.add.at(own, cells, counts[start : start + len(cells)])
         found = []

@@ -5,7 +5,6 @@ import numpy as np
 from factorlab.algebra.semirings import log
 from factorlab.algebra.tables import LOG2
 from factorlab.aliases import Array
-from factorlab.jit import threaded
 
 LOWEST = -1e300  # below the exponent of every weight but zero
 BLOCK = 1 << 15  # cells that are converted at once, to stay in the cache
@@ -20,17 +19,12 @@ def from_weights(weights: Array) -> Array:
 def from_logs(logs: Array, out: Array) -> Array:
     """Convert log weights (rows, cells) into `out` (2, rows, cells)."""
     step = max(1, BLOCK // max(1, logs.shape[1]))
-    starts = range(0, len(logs), step)
-
-    def convert(starts: range) -> None:
-        with np.errstate(invalid="ignore"):
-            for start in starts:
-                m, e = out[:, start : start + step]
-                np.multiply(logs[start : start + step], 1 / LOG2, out=m)
-                np.floor(m, out=e)
-                np.fmax(np.exp2(np.subtract(m, e, out=m), out=m), 0.0, out=m)  # a zero gave NaN
-
-    list(threaded(convert, [starts[i : i + 8] for i in range(0, len(starts), 8)]))
+    with np.errstate(invalid="ignore"):
+        for start in range(0, len(logs), step):
+            m, e = out[:, start : start + step]
+            np.multiply(logs[start : start + step], 1 / LOG2, out=m)
+            np.floor(m, out=e)
+            np.fmax(np.exp2(np.subtract(m, e, out=m), out=m), 0.0, out=m)  # a zero gave NaN
     return out
 
 

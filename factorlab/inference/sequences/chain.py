@@ -124,7 +124,9 @@ class ChainSweep(Sweep[Messages]):
         self.carried = 0.0  # the log weight without the integrals of the last messages
         self._height = (1 + timeline.split.exact) * self._n  # the rows of a message
         step_bytes = 32 * (self._height + 3) * (self._n + 3) + 32 * timeline.model.components + 64
-        super().__init__(timeline, step_bytes, incoming, smooth)
+        # Without gaps the steps settle, and are then too quick for a second thread to pay.
+        heavy = bool(timeline.data.partly) and timeline.stop * self._n**2 > 50_000
+        super().__init__(timeline, step_bytes, incoming, smooth and heavy)
 
     def _run(
         self,

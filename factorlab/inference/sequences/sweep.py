@@ -16,8 +16,6 @@ from factorlab.models.snapshot import Snapshot
 
 Work = TypeVar("Work")
 
-THREAD_BYTES = 1 << 22  # of messages, from which a second thread pays
-
 
 class Timeline:
     """Sequences end to end.
@@ -89,7 +87,7 @@ class Sweep(abc.ABC, Generic[Work]):
     If all messages do not fit the memory limit, only the one that enters each chunk is stored,
     and the chunk is run again on the way back.
 
-    If a backward pass is `expected`, a long one runs beside the forward one, in another thread.
+    With `both`, the backward pass runs at once beside the forward one, in another thread.
 
     Attributes
     ----------
@@ -97,7 +95,7 @@ class Sweep(abc.ABC, Generic[Work]):
         The message after the last step.
     """
 
-    def __init__(self, timeline: Timeline, step_bytes: int, incoming: Any, expected: bool) -> None:
+    def __init__(self, timeline: Timeline, step_bytes: int, incoming: Any, both: bool) -> None:
         self.timeline, self.split = timeline, timeline.split
         steps = timeline.stop - timeline.start
         length = max(1, int(min(steps, self.split.limits.room(steps * step_bytes) // step_bytes)))
@@ -107,10 +105,7 @@ class Sweep(abc.ABC, Generic[Work]):
             self._checkpoints.append((span, self.last))
             chunk = Chunk(timeline, *span)
             work = self.open(chunk, self.last)
-            both = (
-                expected and length == steps and steps * step_bytes > THREAD_BYTES and cores() > 1
-            )
-            passes = [self.forward, *[self.backward] * both]
+            passes = [self.forward, *[self.backward] * (both and length == steps and cores() > 1)]
             list(threaded(operator.call, [partial(run, chunk, work) for run in passes]))
             self.last = self.close(chunk, work)
             self._kept = (chunk, work) if length == steps else None

@@ -22,7 +22,6 @@ from factorlab.inference.hybrid import Conditioned
 from factorlab.inference.hybrid_beliefs import reduce
 from factorlab.inference.sequences.slices import FIRST, LATER
 from factorlab.inference.sequences.sweep import Chunk, Sweep, Timeline
-from factorlab.jit import cores
 from factorlab.models.dbn import previous
 from factorlab.models.summing import sum_down_to
 from factorlab.planning.program import Goal
@@ -76,7 +75,8 @@ class TableSweep(Sweep[Messages]):
         self._totals: list[Array] = [np.empty(0)]
         model = split.engine(LATER, False).snapshot
         width = len(model.variables) + model.components
-        super().__init__(timeline, 96 * self._cells + 32 * width + 64, incoming, smooth)
+        both = smooth and goal is Goal.TOTAL and timeline.stop * (self._cells + 8) > 400_000
+        super().__init__(timeline, 96 * self._cells + 32 * width + 64, incoming, both)
         self.totals = np.concatenate(self._totals)
 
     def _part(self, chunk: Chunk, kind: int) -> Part:
@@ -227,16 +227,8 @@ class TableSweep(Sweep[Messages]):
             for kind in reversed(chunk.kinds):
                 part, own = work.parts[kind], weights[chunk.steps(kind)]
                 scan, model = self._scan(part, kind), part.solved.inner.snapshot
-                rows, cuts = chunk.rows[kind], []
-                if work.backwards is not None and len(chunk.tails) == 1 and len(rows) > 4 * cores():
-                    # Both messages give the mass at any step, so each thread can start at one.
-                    cuts = np.linspace(0, len(rows), cores() + 1).astype(int)[1:-1].tolist()
-                    at = rows[cuts] - 1
-                    logs = sum(
-                        wide.relative_logs(x[:, at]) for x in (work.forwards, work.backwards)
-                    )
-                    mass[at] = _shares(logs) * own[cuts, None]
-                counts, shares = scan.flow(part.states, part.given, work.forwards, rows, mass, cuts)
+                rows = chunk.rows[kind]
+                counts, shares = scan.flow(part.states, part.given, work.forwards, rows, mass)
                 shares = shares.T if (own == 1).all() else shares.T / own
                 ends = np.cumsum(
                     [math.prod(v.size for v in scope) for scope in model.varying], dtype=int
