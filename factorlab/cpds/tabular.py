@@ -47,7 +47,7 @@ class Tabular(CPD):
     @classmethod
     def of_distributions(cls, table: Array) -> "Tabular":
         """Adopt, without a copy or a check, a float array whose rows are known to sum to one."""
-        cpd = cls.__new__(cls)
+        cpd = object.__new__(cls)
         cpd._table = cpd._normalized = table
         table.flags.writeable = False
         return cpd
