@@ -10,6 +10,7 @@ from factorlab.algebra.gaussian.scatter import Moments
 from factorlab.algebra.variable import Variable
 from factorlab.aliases import STATE, Array
 from factorlab.cpds.learner import Block
+from factorlab.cpds.regression import by_states
 
 
 class Cloud(NamedTuple):
@@ -124,10 +125,8 @@ class Seen(NamedTuple):
         """List the joint states of observed variables that occur, each with its cases."""
         if not given:
             return [(0, slice(None))]
-        cells = self._cells(given)
-        order = np.argsort(cells, kind="stable")
-        parts = np.split(order, np.flatnonzero(np.diff(cells[order], prepend=-1)))[1:]
-        return [(cells[rows[0]], rows) for rows in parts]
+        groups = by_states((self._cells(given),), [math.prod(v.size for v in given)])
+        return [(cell, rows) for (cell,), rows in groups]
 
     def _points(self, continuous: Sequence[Variable], masses: Array) -> tuple[Array, Array]:
         """Return means (configurations or 1, m, cases); and which are hidden, and where."""

@@ -16,6 +16,7 @@ from factorlab.algebra.tables import LOG2, Tables
 from factorlab.algebra.variable import Variable
 from factorlab.aliases import STATE, Array
 from factorlab.cpds.base import draw_rows
+from factorlab.cpds.regression import log_softmax
 from factorlab.inference.beliefs import Beliefs
 from factorlab.inference.families import Exact
 from factorlab.inference.hybrid import Conditioned
@@ -223,7 +224,7 @@ class TableSweep(Sweep[Messages]):
             if carried is not None:
                 mass[-1] = carried
             ending = weights[chunk.start - 1 + chunk.tails, None]
-            mass[chunk.tails] = _shares(wide.relative_logs(last)) * ending
+            mass[chunk.tails] = np.exp(log_softmax(wide.relative_logs(last))) * ending
             for kind in reversed(chunk.kinds):
                 part, own = work.parts[kind], weights[chunk.steps(kind)]
                 scan, model = self._scan(part, kind), part.solved.inner.snapshot
@@ -275,12 +276,6 @@ class TableSweep(Sweep[Messages]):
                     _complete(part.solved, found, values, steps, rng)
             carried = paths[:, 0]
         return chosen
-
-
-def _shares(logs: Any) -> Array:
-    """Turn rows of logs into probabilities."""
-    weights = np.exp(logs - logs.max(1, keepdims=True))
-    return np.asarray(weights / weights.sum(1, keepdims=True))
 
 
 def _unravel(cells: Array, variables: list[Variable]) -> dict[str, Array]:
